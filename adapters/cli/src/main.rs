@@ -1,0 +1,3 @@
+//! The `sheetbend` command.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Reliable streams and tagged messages over RDMA queue pairs or UDP.
