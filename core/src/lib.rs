@@ -14,6 +14,47 @@
     )
 )]
 
-mod time;
+#[cfg(test)]
+extern crate std;
 
+mod address;
+mod config;
+mod connection;
+mod counters;
+pub mod directory;
+mod endpoint;
+mod error;
+mod inquiry;
+#[cfg(feature = "key")]
+mod key;
+pub mod locate;
+mod message;
+mod peer;
+mod roster;
+pub mod socket;
+mod storage;
+mod time;
+pub mod wire;
+
+pub use address::Address;
+pub use config::{Config, ConfigError};
+pub use connection::{
+    Attempt, Attributes, ConnectionId, ConnectionInfo, ConnectionSlot, Discriminator, Failure,
+    ListenerId, Proposal, Refusal, Reliability, Status,
+};
+pub use counters::{Counters, Discard};
+pub use endpoint::{Endpoint, Event, Usage};
+pub use error::Error;
+#[cfg(feature = "key")]
+pub use key::Key;
+pub use message::{Envelope, Filter, Received, Sent, Ticket, TransferId};
+pub use peer::{Denial, Departure, PeerId, PeerInfo, PeerSlot, Transmit};
+pub use storage::{Memory, Storage};
 pub use time::{Duration, Instant};
+
+/// Makes property tests repeatable.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

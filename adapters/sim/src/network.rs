@@ -1,0 +1,115 @@
+//! Datagrams on their way, and what befalls them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use sheetbend_core::{Address, Duration, Instant};
+
+use crate::link::Port;
+use crate::{Link, NodeId};
+
+/// A datagram as it was sent.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Datagram {
+    /// When, in the simulation's time.
+    pub sent_at: Instant,
+    /// Its source.
+    pub from: Address,
+    /// Its destination.
+    pub to: Address,
+    /// Its IP traffic class.
+    pub traffic_class: u8,
+    /// Its payload.
+    pub bytes: Vec<u8>,
+}
+
+/// What a [filter](crate::Simulation::set_filter) does with a datagram, before the link's faults.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Verdict {
+    /// Nothing.
+    Pass,
+    /// It is lost.
+    Drop,
+    /// It arrives this much later.
+    Delay(Duration),
+    /// It arrives, and again this much later.
+    Repeat(Duration),
+}
+
+pub(crate) type Filter<'a> = Box<dyn FnMut(&Datagram) -> Verdict + 'a>;
+
+pub(crate) struct Network<'a> {
+    pub(crate) rng: fastrand::Rng,
+    pub(crate) links: Vec<(Link, Port)>,
+    /// Ordered pairs of nodes between which nothing passes.
+    pub(crate) cuts: BTreeSet<(NodeId, NodeId)>,
+    pub(crate) filter: Option<Filter<'a>>,
+    pub(crate) capture: Option<Vec<Datagram>>,
+    /// By time of arrival, then by order of sending.
+    on_the_way: BTreeMap<(Instant, u64), (NodeId, Datagram)>,
+    scheduled: u64,
+}
+
+impl Network<'_> {
+    pub(crate) fn new(seed: u64) -> Self {
+        Self {
+            rng: fastrand::Rng::with_seed(seed),
+            links: Vec::new(),
+            cuts: BTreeSet::new(),
+            filter: None,
+            capture: None,
+            on_the_way: BTreeMap::new(),
+            scheduled: 0,
+        }
+    }
+
+    pub(crate) fn send(&mut self, datagram: Datagram) -> Option<()> {
+        if let Some(capture) = &mut self.capture {
+            capture.push(datagram.clone());
+        }
+        let verdict = self.filter.as_mut().map_or(Verdict::Pass, |filter| filter(&datagram));
+        let to = NodeId::at(&datagram.to)?;
+        let (link, port) = self.links.get_mut(to.0)?;
+        let is_cut = NodeId::at(&datagram.from).is_some_and(|from| self.cuts.contains(&(from, to)));
+        if is_cut || verdict == Verdict::Drop || datagram.bytes.len() > link.mtu {
+            return None;
+        }
+        let mut arrival = port.enqueue(datagram.sent_at, link, datagram.bytes.len())? + link.delay;
+        let link = *link;
+        if self.rng.f64() < link.loss {
+            return None;
+        }
+        if self.rng.f64() < link.duplication {
+            let late = arrival + self.jitter(&link);
+            self.schedule(late, to, datagram.clone());
+        }
+        if self.rng.f64() < link.reordering {
+            arrival = arrival + self.jitter(&link);
+        }
+        match verdict {
+            Verdict::Delay(delay) => arrival = arrival + delay,
+            Verdict::Repeat(delay) => self.schedule(arrival + delay, to, datagram.clone()),
+            Verdict::Pass | Verdict::Drop => {}
+        }
+        self.schedule(arrival, to, datagram);
+        Some(())
+    }
+
+    fn jitter(&mut self, link: &Link) -> Duration {
+        Duration::from_nanos(self.rng.u64(..=link.jitter.as_nanos()))
+    }
+
+    fn schedule(&mut self, arrival: Instant, to: NodeId, datagram: Datagram) {
+        self.scheduled += 1;
+        self.on_the_way.insert((arrival, self.scheduled), (to, datagram));
+    }
+
+    pub(crate) fn next_arrival(&self) -> Instant {
+        self.on_the_way.first_key_value().map_or(Instant::NEVER, |(&(arrival, _), _)| arrival)
+    }
+
+    pub(crate) fn pop_arrival(&mut self) -> Option<(NodeId, Datagram)> {
+        self.on_the_way.pop_first().map(|(_, arrival)| arrival)
+    }
+}

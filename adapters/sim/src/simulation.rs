@@ -1,0 +1,256 @@
+//! The loop that moves virtual time from one happening to the next.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::ops::{Index, IndexMut};
+
+use sheetbend_core::{Address, Config, Endpoint, Event, Instant};
+
+use crate::network::Network;
+use crate::node::{Heap, Node};
+use crate::{Datagram, Link, NodeId, Verdict, pcap};
+
+/// Runs `scenario` in a new simulation. If it panics, the seed is printed.
+pub fn simulate<T>(seed: u64, scenario: impl FnOnce(&mut Simulation<'_>) -> T) -> T {
+    let heap = Heap::default();
+    let mut simulation = Simulation {
+        seed,
+        heap: &heap,
+        now: Instant::ZERO,
+        nodes: Vec::new(),
+        network: Network::new(seed),
+        touched: VecDeque::new(),
+        alarms: BTreeSet::new(),
+    };
+    if std::env::var_os(PCAP_VARIABLE).is_some() {
+        simulation.start_capture();
+    }
+    scenario(&mut simulation)
+}
+
+const PCAP_VARIABLE: &str = "SHEETBEND_PCAP";
+
+/// Nodes on one switch. Index it by node to call that node's endpoint.
+///
+/// It panics if an endpoint sends a datagram above its MTU, or a reply longer than the request.
+pub struct Simulation<'a> {
+    seed: u64,
+    heap: &'a Heap,
+    now: Instant,
+    nodes: Vec<Node<'a>>,
+    network: Network<'a>,
+    /// Nodes that may have events, or something to send.
+    touched: VecDeque<NodeId>,
+    alarms: BTreeSet<(Instant, NodeId)>,
+}
+
+impl<'a> Simulation<'a> {
+    /// Starts a node. It panics if the configuration is invalid.
+    pub fn add(&mut self, config: &Config, link: Link) -> NodeId {
+        self.nodes.push(Node {
+            endpoint: self.heap.endpoint(config, self.network.rng.u128(..)),
+            is_running: true,
+            skew: 0,
+            busy_until: Instant::ZERO,
+            wakes_at: Instant::NEVER,
+            is_touched: false,
+        });
+        self.network.links.push((link, Default::default()));
+        NodeId(self.nodes.len() - 1)
+    }
+
+    /// Where a node is.
+    pub fn address(&self, node: NodeId) -> Address {
+        node.address()
+    }
+
+    /// The simulation's time.
+    pub fn now(&self) -> Instant {
+        self.now
+    }
+
+    /// A node's own clock, which is the time to give its endpoint.
+    pub fn clock(&self, node: NodeId) -> Instant {
+        self.nodes[node.0].clock(self.now)
+    }
+
+    /// The source of the run's randomness, for scenarios to draw from too.
+    pub fn random(&mut self, range: std::ops::Range<u64>) -> u64 {
+        self.network.rng.u64(range)
+    }
+
+    /// A node's link, to be changed at any time.
+    pub fn link(&mut self, node: NodeId) -> &mut Link {
+        &mut self.network.links[node.0].0
+    }
+
+    /// Cuts or restores the way from one node to another. The way back is separate.
+    pub fn set_cut(&mut self, from: NodeId, to: NodeId, is_cut: bool) {
+        if is_cut {
+            self.network.cuts.insert((from, to));
+        } else {
+            self.network.cuts.remove(&(from, to));
+        }
+    }
+
+    /// Has `filter` judge every datagram from now on.
+    pub fn set_filter(&mut self, filter: impl FnMut(&Datagram) -> Verdict + 'a) {
+        self.network.filter = Some(Box::new(filter));
+    }
+
+    /// Sends a datagram that no endpoint made.
+    pub fn inject(&mut self, from: Address, to: Address, bytes: &[u8]) {
+        self.network.send(Datagram {
+            sent_at: self.now,
+            from,
+            to,
+            traffic_class: 0,
+            bytes: bytes.into(),
+        });
+    }
+
+    /// Stops a node without a word, as if its power were cut.
+    pub fn crash(&mut self, node: NodeId) {
+        self.nodes[node.0].is_running = false;
+    }
+
+    /// Starts a new incarnation of a node, at the same address. Its old handles mean nothing.
+    pub fn restart(&mut self, node: NodeId) {
+        let node = &mut self.nodes[node.0];
+        node.endpoint = self.heap.endpoint(&{ *node.endpoint.config() }, self.network.rng.u128(..));
+        node.is_running = true;
+    }
+
+    /// Moves a node's clock forwards or backwards.
+    pub fn jump_clock(&mut self, node: NodeId, nanos: i64) {
+        self.nodes[node.0].skew += i128::from(nanos);
+        self.touch(node);
+    }
+
+    /// Keeps every datagram sent from now on.
+    pub fn start_capture(&mut self) {
+        self.network.capture.get_or_insert_default();
+    }
+
+    /// The datagrams kept, lost ones included.
+    pub fn captured(&self) -> &[Datagram] {
+        self.network.capture.as_deref().unwrap_or_default()
+    }
+
+    /// Writes the datagrams kept in pcap format.
+    pub fn write_pcap(&self, file: impl Write) -> io::Result<()> {
+        pcap::write(self.captured(), file)
+    }
+
+    /// Runs until some endpoint has an event, or until `limit`. A node sends only when it has no
+    /// more events, so replies carry the acknowledgements as they would under an adapter.
+    pub fn next_event(&mut self, limit: Instant) -> Option<(NodeId, Event)> {
+        loop {
+            while let Some(&id) = self.touched.front() {
+                let node = &mut self.nodes[id.0];
+                if node.is_running {
+                    if let Some(event) = node.endpoint.poll_event() {
+                        return Some((id, event));
+                    }
+                    self.transmit(id);
+                }
+                self.nodes[id.0].is_touched = false;
+                self.touched.pop_front();
+            }
+            let arrival = self.network.next_arrival();
+            let next = self.alarms.first().map_or(arrival, |&(alarm, _)| alarm.min(arrival));
+            self.now = self.now.max(next.min(limit));
+            if next > limit || next == Instant::NEVER {
+                return None;
+            } else if next == arrival {
+                self.deliver();
+            } else {
+                self.wake();
+            }
+        }
+    }
+
+    fn touch(&mut self, node: NodeId) {
+        if !std::mem::replace(&mut self.nodes[node.0].is_touched, true) {
+            self.touched.push_back(node);
+        }
+    }
+
+    fn deliver(&mut self) -> Option<()> {
+        let (id, Datagram { from, to, bytes, .. }) = self.network.pop_arrival()?;
+        self.touch(id);
+        let node = self.nodes.get_mut(id.0).filter(|node| node.is_running)?;
+        let reply = node.endpoint.handle_datagram(node.clock(self.now), &from, &bytes)?.to_vec();
+        assert!(reply.len() <= bytes.len(), "a reply is longer than its request");
+        self.inject(to, from, &reply);
+        Some(())
+    }
+
+    fn wake(&mut self) -> Option<()> {
+        let (_, id) = self.alarms.pop_first()?;
+        self.touch(id);
+        let node = &mut self.nodes[id.0];
+        node.wakes_at = Instant::NEVER;
+        node.is_running.then(|| node.endpoint.handle_timeout(node.clock(self.now)))
+    }
+
+    /// Sends one datagram if the node's link is idle, and sets the node's alarm.
+    fn transmit(&mut self, id: NodeId) {
+        let (node, link) = (&mut self.nodes[id.0], self.network.links[id.0].0);
+        let (clock, mtu) = (node.clock(self.now), node.endpoint.config().mtu);
+        if node.busy_until <= self.now
+            && let Some(transmit) = node.endpoint.poll_transmit(clock, 1)
+        {
+            let (from, to, traffic_class) = (id.address(), transmit.to, transmit.traffic_class);
+            for bytes in transmit {
+                assert!(bytes.len() <= mtu.into(), "a datagram is larger than the MTU");
+                node.busy_until = self.now + link.transmission_time(bytes.len());
+                self.network.send(Datagram {
+                    sent_at: self.now,
+                    from,
+                    to,
+                    traffic_class,
+                    bytes: bytes.into(),
+                });
+            }
+        }
+        let link_is_free_at =
+            if node.endpoint.wants_to_transmit() { node.busy_until } else { Instant::NEVER };
+        let alarm = node.deadline().min(link_is_free_at);
+        if alarm != node.wakes_at {
+            self.alarms.remove(&(std::mem::replace(&mut node.wakes_at, alarm), id));
+            self.alarms.insert((alarm, id));
+        }
+    }
+}
+
+impl<'a> Index<NodeId> for Simulation<'a> {
+    type Output = Endpoint<'a>;
+
+    fn index(&self, node: NodeId) -> &Endpoint<'a> {
+        &self.nodes[node.0].endpoint
+    }
+}
+
+impl<'a> IndexMut<NodeId> for Simulation<'a> {
+    fn index_mut(&mut self, node: NodeId) -> &mut Endpoint<'a> {
+        self.touch(node);
+        &mut self.nodes[node.0].endpoint
+    }
+}
+
+impl Drop for Simulation<'_> {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            return;
+        }
+        eprintln!("the simulation with seed {} failed at {} ns", self.seed, self.now.as_nanos());
+        if let Some(path) = std::env::var_os(PCAP_VARIABLE)
+            && let Err(error) =
+                File::create(&path).and_then(|file| self.write_pcap(BufWriter::new(file)))
+        {
+            eprintln!("cannot write {}: {error}", path.display());
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! What applications can do with peers.
+
+use super::lifecycle::Phase;
+use super::rtt::from_ticks;
+use crate::storage::Memory;
+use crate::{Address, Departure, Duration, Endpoint, Error, Instant};
+
+/// One incarnation of a peer. The handle goes stale once the peer has departed, the event has
+/// been polled, and its messages have been received.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct PeerId {
+    pub(crate) index: u32,
+    pub(crate) generation: u32,
+}
+
+impl PeerId {
+    /// Its slot, below [`Config::peers`](crate::Config::peers), for tables kept beside the core's.
+    pub fn index(self) -> usize {
+        self.index as usize
+    }
+}
+
+/// What is known about a peer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub struct PeerInfo {
+    /// Where it is.
+    pub address: Address,
+    /// The name that it gave, or zero.
+    pub name: u64,
+    /// The datagram size in use, or zero before the handshake ends.
+    pub mtu: u16,
+    /// The smoothed round-trip time.
+    pub round_trip: Duration,
+    /// The congestion window, in frames.
+    pub window: u32,
+    /// Why it is gone, if it is.
+    pub departure: Option<Departure>,
+}
+
+/// Peers.
+impl<M: Memory> Endpoint<'_, M> {
+    /// The peer at `address`, which is greeted if it is new.
+    /// [`Event::Joined`](crate::Event::Joined) or [`Event::Departed`](crate::Event::Departed)
+    /// then follows within the timeout.
+    pub fn dial(&mut self, now: Instant, address: Address) -> Result<PeerId, Error> {
+        self.peers.advance(now);
+        let index = self.peers.dial(&address)?;
+        self.peers.id(index).ok_or(Error::StaleHandle)
+    }
+
+    /// Pings a peer until it answers, with [`Event::Pong`](crate::Event::Pong), or departs.
+    pub fn ping(&mut self, now: Instant, peer: PeerId) -> Result<(), Error> {
+        self.peers.advance(now);
+        if let Phase::Gone(cause) = self.peers.resolve(peer)?.phase {
+            return Err(Error::Peer(cause));
+        }
+        self.peers.ping(peer.index);
+        Ok(())
+    }
+
+    /// Parts with a peer in order: what was flushed goes first, then END. Its departure follows.
+    pub fn release(&mut self, peer: PeerId) {
+        if self.peers.resolve(peer).is_ok() {
+            self.flush_messages(peer);
+            self.peers.release(peer.index);
+            self.settle();
+        }
+    }
+
+    /// Releases every peer. The endpoint can stop when [`Self::peer_count`] reaches zero.
+    pub fn release_all(&mut self) {
+        for index in 0..self.peers.config.peers {
+            if let Some(peer) = self.peers.id(index) {
+                self.release(peer);
+            }
+        }
+    }
+
+    /// How many peers are being greeted, are established or are being released.
+    pub fn peer_count(&self) -> usize {
+        self.peers.live as usize
+    }
+
+    /// What is known about a peer.
+    pub fn peer_info(&self, peer: PeerId) -> Result<PeerInfo, Error> {
+        let slot = self.peers.resolve(peer)?;
+        Ok(PeerInfo {
+            address: slot.address,
+            name: slot.name,
+            mtu: slot.mtu,
+            round_trip: from_ticks(slot.sender.rtt.smoothed.into()),
+            window: slot.sender.congestion.frames(),
+            departure: if let Phase::Gone(cause) = slot.phase { Some(cause) } else { None },
+        })
+    }
+
+    pub(crate) fn last_pong(&self, index: u32) -> Duration {
+        Duration::from_nanos(self.peers.slot(index).map_or(0, |slot| slot.pong.into()))
+    }
+}

@@ -1,0 +1,128 @@
+//! The congestion window, as a pure function of delay and loss.
+//!
+//! It follows Swift (Kumar et al., SIGCOMM 2020): the window grows while queueing delay is under
+//! a target, shrinks in proportion to the excess at most once a round trip, and below one frame
+//! becomes a pause between frames. Loss is handled as in TCP Westwood: the window drops to what
+//! the path holds with its queue empty, so loss that comes with no queue costs next to nothing.
+
+use super::rtt::Rtt;
+use super::sequence::{Sequence, Serial};
+
+/// One frame, in the window's fixed point.
+const FRAME: u32 = 1 << 16;
+const SMALLEST: u32 = FRAME / 256;
+const LARGEST: u32 = Sequence::WINDOW * FRAME;
+
+/// Frames that may leave back to back: one segmentation-offload send.
+const BURST: u32 = 64;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Congestion {
+    window: u32,
+    /// The first transmission that knows of the last decrease.
+    fence: Serial,
+    state: State,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum State {
+    /// Doubling each round trip, until the first sign of a queue.
+    Starting,
+    Steady,
+    /// Signals from before `fence` have been acted on.
+    Fenced,
+}
+
+/// What an acknowledgement says about the path.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Feedback {
+    pub(super) arrived: u32,
+    pub(super) any_lost: bool,
+    /// Frames in flight before it came.
+    pub(super) in_flight: u32,
+    /// The round trip that it measured, or else the smoothed one.
+    pub(super) round_trip: u32,
+    pub(super) echo: Serial,
+    pub(super) next_serial: Serial,
+}
+
+impl Congestion {
+    pub(super) const START: Self =
+        Self { window: 10 * FRAME, fence: Serial::NONE, state: State::Starting };
+
+    /// How many frames may be in flight.
+    #[inline]
+    pub(super) fn frames(self) -> u32 {
+        self.window.div_ceil(FRAME)
+    }
+
+    /// At the floor, the delay is more likely a longer route than a queue.
+    pub(super) fn is_smallest(self) -> bool {
+        self.window == SMALLEST
+    }
+
+    /// The ticks to wait after sending `sent` frames.
+    #[inline]
+    pub(super) fn pause(self, sent: u32, in_flight: u32, rtt: Rtt) -> u64 {
+        let round_trip = match self.window {
+            // So few acknowledgements come that they cannot clock a fraction of a frame.
+            window if window < 2 * FRAME => rtt.smoothed,
+            // Twice the window's rate only breaks up bursts.
+            _ if in_flight > BURST => rtt.minimum.min(rtt.smoothed) / 2,
+            _ => return 0,
+        };
+        u64::from(sent) * u64::from(round_trip) * u64::from(FRAME) / u64::from(self.window.max(1))
+    }
+
+    #[inline]
+    pub(super) fn handle_feedback(mut self, feedback: Feedback, rtt: Rtt, target: u32) -> Self {
+        if self.state == State::Fenced && feedback.echo.since(self.fence) >= 0 {
+            self.state = State::Steady;
+        }
+        let queueing = feedback.round_trip.saturating_sub(rtt.minimum);
+        let is_used = 2 * feedback.in_flight >= self.frames();
+        if !feedback.any_lost && !is_used {
+            // A sender that leaves its window unused neither caused the delay nor needs more.
+            return self;
+        }
+        let target = self.scaled(target);
+        let excess = match queueing.saturating_sub(target) {
+            _ if feedback.any_lost => queueing,
+            0 => return self.grow(feedback, queueing),
+            excess => excess - excess / 4,
+        };
+        if self.state == State::Fenced {
+            return self;
+        }
+        let cut =
+            u64::from(self.window) * u64::from(excess) / u64::from(feedback.round_trip.max(1));
+        self.shrink((cut as u32).min(self.window / 2), feedback.next_serial)
+    }
+
+    /// Repeated silence is the only signal from a queue so full that nothing gets through.
+    pub(super) fn handle_silence(self, next_serial: Serial) -> Self {
+        self.shrink(self.window / 2, next_serial)
+    }
+
+    /// Small windows tolerate more delay, which is what makes competing senders converge.
+    fn scaled(self, target: u32) -> u32 {
+        let sixteenths = (16 * 2 * FRAME) / (self.window + FRAME);
+        target.saturating_add((target / 16).saturating_mul(sixteenths))
+    }
+
+    fn grow(self, feedback: Feedback, queueing: u32) -> Self {
+        let step = match self.state {
+            State::Starting => FRAME,
+            // An empty queue means that the link is idle part of the time.
+            _ if queueing < feedback.round_trip / 8 => (self.window / 4).min(FRAME / 4),
+            // A frame a round trip would swamp a queue that hundreds share. Growing more slowly
+            // than in proportion still lets the smallest windows catch up.
+            _ => (FRAME / self.frames().max(1)).min(5 * self.window.min(FRAME).isqrt()),
+        };
+        Self { window: (self.window + feedback.arrived * step).min(LARGEST), ..self }
+    }
+
+    fn shrink(self, cut: u32, fence: Serial) -> Self {
+        Self { window: (self.window - cut).max(SMALLEST), fence, state: State::Fenced }
+    }
+}

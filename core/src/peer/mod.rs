@@ -1,0 +1,227 @@
+//! Reliable, ordered frames between endpoints, over datagrams that may be lost, repeated or
+//! reordered. No other layer deals with loss, congestion or liveness.
+
+mod api;
+mod arrival;
+mod congestion;
+mod handshake;
+mod lifecycle;
+mod liveness;
+mod receiver;
+mod rtt;
+mod secret;
+mod sender;
+mod sequence;
+mod slot;
+mod table;
+mod transmit;
+
+pub use api::{PeerId, PeerInfo};
+pub(crate) use arrival::{Arrival, Inbound};
+pub(crate) use handshake::deny;
+pub(crate) use lifecycle::Phase;
+pub use lifecycle::{Denial, Departure};
+pub use slot::PeerSlot;
+pub use transmit::Transmit;
+
+use self::receiver::Spare;
+use self::secret::{Purpose, Secret};
+use self::table::Bucket;
+use crate::storage::pool::{List, Pool};
+use crate::storage::queue::Queue;
+use crate::storage::timers::Timers;
+use crate::storage::{Carver, Memory, NONE};
+use crate::wire::{HEADER_SIZE, Kind, MAX_RANGES, Range};
+use crate::{Config, Counters, Discard, Instant};
+
+/// The peer layer.
+pub(crate) struct Peers<'a, M> {
+    pub(crate) config: Config,
+    pub(crate) pool: Pool<'a, M>,
+    pub(crate) counters: Counters,
+    /// The latest time seen. It never goes back, whatever the caller's clock does.
+    pub(crate) now: Instant,
+    pub(crate) incarnation: u64,
+    pub(crate) magic: u32,
+    secret: Secret,
+    slots: &'a mut [PeerSlot],
+    buckets: &'a mut [Bucket],
+    /// Oldest first, so that an ended peer is remembered for as long as can be.
+    free: List,
+    live: u32,
+    /// Where the search for an unconfirmed peer to evict goes on.
+    eviction: u32,
+    timers: Timers<'a>,
+    ready: Queue<'a>,
+    noticed: Queue<'a>,
+    /// The peer that has just gone, until the layers above have let go of it.
+    fallen: u32,
+    spare: Spare,
+    free_replies: u32,
+    /// The packet that was last built outside the pool.
+    scratch: [u8; HEADER_SIZE + MAX_RANGES * size_of::<Range>()],
+}
+
+/// Something that the application must hear about a peer.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Notice {
+    Joined = 1,
+    Pong = 2,
+    Mail = 4,
+    Departed = 8,
+}
+
+/// What an outgoing frame has besides its body.
+#[derive(Clone, Copy)]
+pub(crate) struct Label {
+    pub(crate) kind: Kind,
+    pub(crate) target: u32,
+    pub(crate) word: u32,
+    /// Comes back with the completion.
+    pub(crate) owner: u32,
+    pub(crate) traffic_class: u8,
+    pub(crate) urgent: bool,
+}
+
+impl Label {
+    /// An urgent frame that belongs to nothing.
+    pub(crate) const fn new(kind: Kind, target: u32, word: u32) -> Self {
+        Self { kind, target, word, owner: NONE, traffic_class: 0, urgent: true }
+    }
+}
+
+/// How many refusals, which have no connection to be counted against, can be queued in all.
+pub(crate) const fn spare_replies(reorder_buffers: u32) -> u32 {
+    reorder_buffers.saturating_add(8)
+}
+
+impl<M> Peers<'_, M> {
+    pub(crate) const fn table_size(peers: u64) -> u64 {
+        Carver::size::<Bucket>(peers) + Timers::size(peers) + 2 * Queue::size(peers)
+    }
+}
+
+impl<'a, M: Memory> Peers<'a, M> {
+    pub(crate) fn new(
+        config: &Config,
+        seed: &[u8; 16],
+        (slots, buffers): (&'a mut [PeerSlot], M),
+        carver: &mut Carver<'a>,
+    ) -> Option<Self> {
+        let slots = slots.get_mut(..config.peers as usize)?;
+        for (slot, next) in slots.iter_mut().zip(1..) {
+            *slot =
+                PeerSlot { next: if next < config.peers { next } else { NONE }, ..PeerSlot::EMPTY };
+        }
+        let frames = (config.buffered_frames() as u32, config.bare_frames() as u32);
+        let secret = Secret::new(seed);
+        Some(Self {
+            config: *config,
+            pool: Pool::new(carver, frames, buffers, config.mtu)?,
+            counters: Counters::default(),
+            now: Instant::ZERO,
+            incarnation: secret.derive(Purpose::Incarnation, &[]),
+            magic: (secret.derive(Purpose::Magic, &[]) as u32).max(1),
+            secret,
+            slots,
+            buckets: carver.fill(config.peers, Bucket::EMPTY)?,
+            free: List { head: 0, tail: config.peers.wrapping_sub(1) },
+            live: 0,
+            eviction: 0,
+            timers: Timers::new(carver, config.peers)?,
+            ready: Queue::new(carver, config.peers)?,
+            noticed: Queue::new(carver, config.peers)?,
+            fallen: NONE,
+            spare: Spare {
+                free: config.reorder_buffers,
+                share: config.reorder_buffers.div_ceil(2),
+            },
+            free_replies: spare_replies(config.reorder_buffers),
+            scratch: [0; _],
+        })
+    }
+
+    #[inline]
+    pub(crate) fn advance(&mut self, now: Instant) {
+        self.now = self.now.max(now);
+    }
+
+    #[inline]
+    pub(crate) fn slot(&self, index: u32) -> Option<&PeerSlot> {
+        self.slots.get(index as usize)
+    }
+
+    /// Queues frame `id` for a live peer. It comes back completed, or is released with the peer.
+    #[inline]
+    pub(crate) fn send(&mut self, index: u32, id: u32, label: Label) -> Option<()> {
+        let slot = self.slots.get_mut(index as usize)?;
+        debug_assert!(slot.phase.is_live());
+        let frame = self.pool.frame_mut(id)?;
+        (frame.kind, frame.target, frame.word) = (label.kind, label.target, label.word);
+        (frame.owner, frame.traffic_class) = (label.owner, label.traffic_class);
+        frame.urgent = label.urgent.into();
+        slot.sender.enqueue(&mut self.pool, id);
+        self.ready.push(index);
+        Some(())
+    }
+
+    pub(crate) fn send_bare(&mut self, index: u32, label: Label) -> Option<()> {
+        let id = self.pool.allocate_bare()?;
+        self.send(index, id, label)
+    }
+
+    /// Queues a refusal. A peer that draws more than it acknowledges goes without, and so meets
+    /// its own deadline instead.
+    pub(crate) fn send_reply(&mut self, index: u32, label: Label) -> Result<(), Discard> {
+        let share = (spare_replies(self.config.reorder_buffers) / 2).min(u8::MAX.into());
+        let slot = self.slots.get_mut(index as usize).ok_or(Discard::Stranger)?;
+        if self.free_replies == 0 || u32::from(slot.replies) >= share {
+            return Err(Discard::NoBuffer);
+        }
+        slot.replies += 1;
+        self.free_replies -= 1;
+        self.send_bare(index, label).ok_or(Discard::NoBuffer)
+    }
+
+    pub(crate) fn handle_reply_completed(&mut self, index: u32) -> Option<()> {
+        let slot = self.slots.get_mut(index as usize)?;
+        slot.replies = slot.replies.checked_sub(1)?;
+        self.free_replies += 1;
+        Some(())
+    }
+
+    /// Asks for the acknowledgement of everything queued, without the usual delay.
+    pub(crate) fn hurry(&mut self, index: u32) -> Option<()> {
+        let slot = self.slots.get_mut(index as usize)?;
+        let last = self.pool.frame_mut(slot.sender.queue.tail).filter(|it| it.urgent == 0)?;
+        last.urgent = 1;
+        if !slot.sender.has_unsent() {
+            slot.call_due = true;
+            self.ready.push(index);
+        }
+        Some(())
+    }
+
+    #[inline]
+    pub(crate) fn notify(&mut self, index: u32, notice: Notice) {
+        if let Some(slot) = self.slots.get_mut(index as usize) {
+            slot.notices |= notice as u8;
+            self.noticed.push(index);
+        }
+    }
+
+    /// The next notice. A departure is a peer's last.
+    #[inline]
+    pub(crate) fn poll_notice(&mut self) -> Option<(u32, Notice)> {
+        let index = self.noticed.pop()?;
+        let slot = self.slots.get_mut(index as usize)?;
+        let notice = [Notice::Joined, Notice::Pong, Notice::Mail, Notice::Departed]
+            .into_iter()
+            .find(|&notice| slot.notices & notice as u8 != 0)?;
+        slot.notices &= !(notice as u8);
+        if slot.notices != 0 {
+            self.noticed.push(index);
+        }
+        Some((index, notice))
+    }
+}

@@ -1,0 +1,297 @@
+//! The frames that one peer has not acknowledged, and which of them to send next.
+//!
+//! A frame is lost when one that was sent well after it has arrived. Silence only sends the
+//! oldest frame again as a probe, whose acknowledgement then shows what else is missing.
+
+use super::congestion::{Congestion, Feedback};
+use super::rtt::{Rtt, to_ticks};
+use super::sequence::{Sequence, Serial};
+use crate::storage::pool::{Frame, List, Pool};
+use crate::storage::{Memory, NONE};
+use crate::wire::{Header, Kind, MAX_RANGES, Range};
+use crate::{Discard, Duration};
+
+// The values of `Frame::flight`, which is zero until the frame is first sent.
+const IN_FLIGHT: u8 = 1;
+pub(super) const LOST: u8 = 2;
+const ARRIVED: u8 = 3;
+
+/// How many later transmissions must overtake a frame before it is lost and not just late.
+const REORDERING: i16 = 3;
+
+/// The most frames between two requests for an acknowledgement.
+const ACK_INTERVAL: u32 = 128;
+
+#[derive(Clone, Copy)]
+pub(super) struct Sender {
+    /// In order of sequence, from `oldest` on.
+    pub(super) queue: List,
+    /// The first frame in the queue that was never sent.
+    unsent: u32,
+    oldest: Sequence,
+    pub(super) next: Sequence,
+    pub(super) rtt: Rtt,
+    pub(super) congestion: Congestion,
+    pub(super) in_flight: u16,
+    lost: u16,
+    /// Frames in flight since the last that asked for an acknowledgement.
+    unrequested: u16,
+    pub(super) serial: Serial,
+    /// Timer expiries since the last measured round trip.
+    pub(super) backoff: u8,
+    /// One frame may go whatever the window says.
+    pub(super) probe: bool,
+}
+
+/// The frames that an acknowledgement completed: a chain that the caller now owns.
+#[derive(Clone, Copy)]
+pub(crate) struct Completed {
+    pub(crate) first: u32,
+    pub(crate) count: u32,
+}
+
+impl Completed {
+    pub(super) const NOTHING: Self = Self { first: NONE, count: 0 };
+}
+
+/// The running result of one acknowledgement.
+struct Tally {
+    echo: Serial,
+    arrived: u32,
+    echo_sent_at: Option<u32>,
+}
+
+impl Sender {
+    pub(super) const NEW: Self = Self {
+        queue: List::EMPTY,
+        unsent: NONE,
+        oldest: Sequence::FIRST,
+        next: Sequence::FIRST,
+        rtt: Rtt::UNMEASURED,
+        congestion: Congestion::START,
+        in_flight: 0,
+        lost: 0,
+        unrequested: 0,
+        serial: Serial::FIRST,
+        backoff: 0,
+        probe: false,
+    };
+
+    /// Frames sent and not yet acknowledged in order.
+    #[inline]
+    pub(super) fn outstanding(&self) -> u32 {
+        self.next.0.wrapping_sub(self.oldest.0)
+    }
+
+    #[inline]
+    pub(super) fn has_unsent(&self) -> bool {
+        self.unsent != NONE
+    }
+
+    #[inline]
+    pub(super) fn enqueue<M: Memory>(&mut self, pool: &mut Pool<'_, M>, id: u32) {
+        pool.push(&mut self.queue, id);
+        if self.unsent == NONE {
+            self.unsent = id;
+        }
+    }
+
+    /// How many frames may leave now.
+    #[inline]
+    pub(super) fn allowance(&self) -> u32 {
+        let wanted = match (self.lost, self.has_unsent()) {
+            (0, false) => return 0,
+            (0, true) => Sequence::WINDOW - self.outstanding(),
+            (lost, _) => lost.into(),
+        };
+        let room = self.congestion.frames().saturating_sub(self.in_flight.into());
+        wanted.min(room.max(self.probe.into()))
+    }
+
+    /// The frame to send next: the first lost one, or else the first new one.
+    #[inline]
+    pub(super) fn front<M: Memory>(&self, pool: &Pool<'_, M>) -> Option<u32> {
+        if self.lost == 0 {
+            return Some(self.unsent);
+        }
+        let mut id = self.queue.head;
+        loop {
+            let frame = pool.frame(id)?;
+            if frame.flight == LOST {
+                return Some(id);
+            }
+            id = frame.next;
+        }
+    }
+
+    /// Numbers a frame that is leaving, and says whether to ask for its acknowledgement at once.
+    #[inline]
+    pub(super) fn launch(&mut self, frame: &mut Frame, now: u32) -> bool {
+        let is_resend = frame.flight == LOST;
+        if is_resend {
+            self.lost -= 1;
+        } else {
+            frame.sequence = self.next.0;
+            self.next = self.next.plus(1);
+            self.unsent = frame.next;
+        }
+        (frame.flight, frame.serial, frame.sent_at) = (IN_FLIGHT, self.serial.0, now);
+        self.serial = self.serial.next();
+        self.in_flight += 1;
+        self.unrequested += 1;
+        self.probe = false;
+        let window = self.congestion.frames();
+        let request = is_resend
+            || frame.urgent != 0
+            || u32::from(self.in_flight) >= window
+            || u32::from(self.unrequested) >= (window / 4).min(ACK_INTERVAL);
+        if request {
+            self.unrequested = 0;
+        }
+        request
+    }
+
+    /// Applies the acknowledgement in `header`, unless it is impossible. `now` is a stamp, and
+    /// `target` the target delay in ticks.
+    #[inline]
+    pub(super) fn handle_acknowledgement<M: Memory>(
+        &mut self,
+        pool: &mut Pool<'_, M>,
+        (header, ranges): (&Header, &[Range]),
+        (now, target): (u32, u32),
+    ) -> Result<Completed, Discard> {
+        let Some(count) = Sequence(header.acknowledged.get()).past(self.oldest) else {
+            return Ok(Completed::NOTHING);
+        };
+        let beyond = self.outstanding().checked_sub(count);
+        if !beyond.is_some_and(|beyond| are_possible(ranges, beyond)) {
+            return Err(Discard::ImpossibleAcknowledgement);
+        }
+        if self.outstanding() == 0 {
+            return Ok(Completed::NOTHING);
+        }
+
+        let in_flight = self.in_flight.into();
+        let completed = Completed { first: self.queue.head, count };
+        let mut tally = Tally { echo: Serial(header.echo.get()), arrived: 0, echo_sent_at: None };
+        for _ in 0..count {
+            let Some(frame) = pool.frame_mut(self.queue.head) else { break };
+            self.mark_arrived(frame, &mut tally);
+            self.queue.head = frame.next;
+        }
+        if self.queue.is_empty() {
+            self.queue = List::EMPTY;
+        }
+        self.oldest = self.oldest.plus(count);
+
+        let is_whole = header.kind == Kind::ACK || header.flags & Header::GAPS == 0;
+        let was_overtaken =
+            |frame: &Frame| frame.flight == IN_FLIGHT && tally.echo.since(Serial(frame.serial)) > 0;
+        let any_lost = is_whole
+            && (!ranges.is_empty() || pool.frame(self.queue.head).is_some_and(was_overtaken))
+            && self.survey(pool, ranges, &mut tally);
+        self.unrequested = self.unrequested.min(self.in_flight);
+        if tally.arrived == 0 && !any_lost {
+            return Ok(completed);
+        }
+
+        let mut round_trip = self.rtt.smoothed;
+        // A saturated hold says only that the wait was long.
+        if let Some(sent_at) = tally.echo_sent_at {
+            self.backoff = 0;
+            if header.held.get() != u16::MAX {
+                let held = to_ticks(Duration::from_micros(header.held.get().into()));
+                round_trip = now.wrapping_sub(sent_at).saturating_sub(held).max(1);
+                self.rtt = self.rtt.handle_sample(round_trip);
+            }
+        }
+        let Tally { echo, arrived, .. } = tally;
+        let feedback =
+            Feedback { arrived, any_lost, in_flight, round_trip, echo, next_serial: self.serial };
+        self.congestion = self.congestion.handle_feedback(feedback, self.rtt, target);
+        if self.congestion.is_smallest() {
+            self.rtt.minimum = round_trip;
+        }
+        Ok(completed)
+    }
+
+    #[inline]
+    fn mark_arrived(&mut self, frame: &mut Frame, tally: &mut Tally) {
+        match core::mem::replace(&mut frame.flight, ARRIVED) {
+            IN_FLIGHT => self.in_flight -= 1,
+            LOST => self.lost -= 1,
+            _ => return,
+        }
+        tally.arrived += 1;
+        if Serial(frame.serial) == tally.echo {
+            tally.echo_sent_at = Some(frame.sent_at);
+        }
+    }
+
+    /// Marks each outstanding frame as arrived or lost where the ranges tell, and says whether
+    /// any was lost.
+    fn survey<M: Memory>(
+        &mut self,
+        pool: &mut Pool<'_, M>,
+        mut ranges: &[Range],
+        tally: &mut Tally,
+    ) -> bool {
+        let known = match ranges.last() {
+            Some(last) if ranges.len() >= MAX_RANGES => last.end.get().into(),
+            _ => self.outstanding(),
+        };
+        // When the last frame sent has arrived, nothing more will come to overtake a late one.
+        let threshold = if tally.echo.next() == self.serial { 1 } else { REORDERING };
+        let (mut id, lost_before) = (self.queue.head, self.lost);
+        let mut any_lost = false;
+        for offset in 0..known as u16 {
+            let Some(frame) = pool.frame_mut(id) else { break };
+            if let [range, rest @ ..] = ranges
+                && offset >= range.start.get()
+            {
+                self.mark_arrived(frame, tally);
+                if offset + 1 == range.end.get() {
+                    ranges = rest;
+                }
+            } else if frame.flight == IN_FLIGHT
+                && tally.echo.since(Serial(frame.serial)) >= threshold
+            {
+                self.mark_lost(frame);
+                any_lost = true;
+            }
+            id = frame.next;
+        }
+        // Repair starts at once even if the window has just shrunk.
+        self.probe |= any_lost && lost_before == 0 && self.congestion.frames() > 2;
+        any_lost
+    }
+
+    fn mark_lost(&mut self, frame: &mut Frame) {
+        frame.flight = LOST;
+        self.in_flight -= 1;
+        self.lost += 1;
+    }
+
+    /// The resend timer ran out.
+    pub(super) fn handle_silence<M: Memory>(&mut self, pool: &mut Pool<'_, M>) {
+        if let Some(frame) = pool.frame_mut(self.queue.head).filter(|it| it.flight == IN_FLIGHT) {
+            self.mark_lost(frame);
+        }
+        self.probe = true;
+        self.backoff = self.backoff.saturating_add(1);
+        // One silence is as likely a lost tail or a late peer as congestion.
+        if self.backoff == 2 || self.backoff == 3 {
+            self.congestion = self.congestion.handle_silence(self.serial);
+        }
+    }
+}
+
+/// Whether the ranges rise, leave a gap before each, and stay within what was sent.
+#[inline]
+fn are_possible(ranges: &[Range], sent: u32) -> bool {
+    let mut previous_end = 0;
+    ranges.iter().all(|range| {
+        let (start, end) = (u32::from(range.start.get()), u32::from(range.end.get()));
+        core::mem::replace(&mut previous_end, end) < start && start < end && end <= sent
+    })
+}

@@ -1,0 +1,121 @@
+//! All that is kept about one peer.
+
+use zerocopy::FromZeros;
+
+use super::lifecycle::Phase;
+use super::receiver::{Owed, Receiver};
+use super::rtt::{from_ticks, stamp};
+use super::sender::Sender;
+use crate::storage::NONE;
+use crate::wire::{Header, Kind, Route};
+use crate::{Address, Config, Duration, Instant};
+
+/// Room for one peer. An idle peer holds no buffer.
+#[derive(Clone)]
+pub struct PeerSlot {
+    pub(crate) phase: Phase,
+    pub(crate) generation: u32,
+    pub(crate) address: Address,
+    /// The next slot in the same bucket, or in the list of free slots.
+    pub(super) next: u32,
+    /// What the peer must quote.
+    pub(super) token: u32,
+    /// What this endpoint must quote.
+    pub(super) route: Route,
+    pub(crate) incarnation: u64,
+    pub(super) name: u64,
+    pub(crate) mtu: u16,
+    pub(crate) message_frames: u16,
+    pub(super) sender: Sender,
+    pub(super) receiver: Receiver,
+    pub(super) heard_at: Instant,
+    /// When the oldest outstanding frame became the oldest.
+    pub(super) progress_at: Instant,
+    pub(super) resend_at: Instant,
+    /// No frame leaves before this.
+    pub(super) paced_until: Instant,
+    /// The last ping's round trip, in nanoseconds.
+    pub(super) pong: u32,
+    /// Queued frames that belong to no connection.
+    pub(super) replies: u8,
+    /// [`Notice`](super::Notice) bits that the application has not polled.
+    pub(super) notices: u8,
+    /// A greeting or a ping must leave.
+    pub(super) call_due: bool,
+    /// The application is waiting for a pong.
+    pub(super) pinging: bool,
+    /// It sent END. Until the slot is used again, a resent END is acknowledged again.
+    pub(super) ended: bool,
+}
+
+impl PeerSlot {
+    /// A slot to fill storage with.
+    pub const EMPTY: Self = Self {
+        phase: Phase::Free,
+        generation: 0,
+        address: Address { host: [0; 16], port: 0, link: 0, via: 0 },
+        next: NONE,
+        token: 0,
+        route: zerocopy::transmute!([0u8; 8]),
+        incarnation: 0,
+        name: 0,
+        mtu: 0,
+        message_frames: 0,
+        sender: Sender::NEW,
+        receiver: Receiver::NEW,
+        heard_at: Instant::ZERO,
+        progress_at: Instant::ZERO,
+        resend_at: Instant::NEVER,
+        paced_until: Instant::ZERO,
+        pong: 0,
+        replies: 0,
+        notices: 0,
+        call_due: false,
+        pinging: false,
+        ended: false,
+    };
+
+    /// A header with this endpoint's acknowledgement in it.
+    #[inline]
+    pub(super) fn header(&self, kind: Kind, now: Instant) -> Header {
+        let held = from_ticks(stamp(now).wrapping_sub(self.receiver.echo_at).into()).as_nanos();
+        let held = u32::try_from(held).unwrap_or(u32::MAX) / 1000;
+        Header {
+            kind,
+            flags: if self.receiver.early.is_empty() { 0 } else { Header::GAPS },
+            held: u16::try_from(held).unwrap_or(u16::MAX).into(),
+            route: self.route,
+            acknowledged: self.receiver.expected.0.into(),
+            echo: self.receiver.echo.0.into(),
+            ..Header::new_zeroed()
+        }
+    }
+
+    /// Whether a transmission may be waiting. Pacing can still hold it back.
+    #[inline]
+    pub(super) fn has_work(&self) -> bool {
+        self.call_due || self.receiver.owed == Owed::Now || self.sender.allowance() > 0
+    }
+
+    /// Restarts the resend timer.
+    #[inline]
+    pub(super) fn restart_timer(&mut self, now: Instant, config: &Config) {
+        let slack = config.timer_slack;
+        let patience = self.sender.rtt.patience().as_nanos().saturating_add(slack.as_nanos());
+        let wait = match self.sender.backoff {
+            0 => patience,
+            backoff => {
+                // The cap must not undercut the path itself.
+                let cap = config.retry_interval().as_nanos().max(patience);
+                patience.saturating_mul(1 << backoff.min(16)).min(cap)
+            }
+        };
+        self.resend_at = now + Duration::from_nanos(wait);
+    }
+}
+
+impl Default for PeerSlot {
+    fn default() -> Self {
+        Self::EMPTY
+    }
+}

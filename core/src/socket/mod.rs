@@ -1,0 +1,67 @@
+//! A credit-controlled byte stream over any carrier that delivers frames in order, once, into
+//! buffers posted beforehand.
+//!
+//! [`Socket`] is the arithmetic, shared by every carrier. [`QueuePairStream`] adds the buffers for
+//! an RC queue pair; an [`Endpoint`](crate::Endpoint) adds them for streams that run in frames.
+
+mod queue_pair;
+mod settings;
+mod state;
+
+pub use queue_pair::{BufferSlot, Completion, QueuePairStream, ReceiveWork, SendWork};
+pub use settings::{Settings, SettingsError};
+pub(crate) use state::CONTROL_SENDS;
+pub use state::{Post, Receipt, Socket, Violation};
+
+use crate::{Error, Failure};
+
+/// Writes until `piece` refuses. An error after some progress is left for the next call to meet.
+#[inline]
+pub(crate) fn write_in_pieces(
+    bytes: &[u8],
+    mut piece: impl FnMut(&[u8]) -> Result<usize, Error>,
+) -> Result<usize, Error> {
+    let mut done = 0;
+    while let Some(rest @ [_, ..]) = bytes.get(done..) {
+        match piece(rest) {
+            Ok(length) => done += length,
+            Err(error) if done == 0 => return Err(error),
+            Err(_) => break,
+        }
+    }
+    Ok(done)
+}
+
+/// Reads until `piece` refuses or reports the end, likewise.
+#[inline]
+pub(crate) fn read_in_pieces(
+    buffer: &mut [u8],
+    mut piece: impl FnMut(&mut [u8]) -> Result<usize, Error>,
+) -> Result<usize, Error> {
+    let mut done = 0;
+    while let Some(rest @ [_, ..]) = buffer.get_mut(done..) {
+        match piece(rest) {
+            Err(error) if done == 0 => return Err(error),
+            Ok(0) | Err(_) => break,
+            Ok(length) => done += length,
+        }
+    }
+    Ok(done)
+}
+
+pub(crate) fn delivery(is_delivered: bool, failure: Option<Failure>) -> Result<(), Error> {
+    if is_delivered { Ok(()) } else { Err(failure.map_or(Error::WouldBlock, Error::from)) }
+}
+
+/// The other end's word that it has read everything stands even if the connection then broke.
+pub(crate) fn drainage(
+    socket: &Socket,
+    has_unposted: bool,
+    failure: Option<Failure>,
+) -> Result<(), Error> {
+    match socket.was_read() {
+        Some(true) if !has_unposted => Ok(()),
+        Some(_) => Err(Error::Unread),
+        None => delivery(false, failure),
+    }
+}

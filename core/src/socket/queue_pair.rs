@@ -1,0 +1,346 @@
+//! A stream on an RC queue pair, whoever created it. The caller only posts and polls.
+
+use super::{Post, Receipt, Settings, Socket, Violation};
+use crate::storage::{Memory, copy};
+use crate::{ConfigError, Error, Failure};
+
+const NO_BUFFER: u16 = u16::MAX;
+
+// A work request's identifier says what it is, because a failed completion says nothing else.
+const SEND_ID: u32 = 1 << 31;
+const CONTROL_ID: u32 = 1 << 30;
+
+/// Room for what is known about one buffer.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct BufferSlot {
+    length: u32,
+    next: u16,
+    /// The device owns it.
+    is_posted: bool,
+}
+
+impl BufferSlot {
+    /// A slot to fill storage with.
+    pub const EMPTY: Self = Self { length: 0, next: 0, is_posted: false };
+}
+
+/// A receive to post. The device owns the range until it completes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct ReceiveWork {
+    /// To be handed back in the completion.
+    pub id: u32,
+    /// Where the buffer starts in the stream's memory.
+    pub offset: usize,
+    /// Its size.
+    pub length: u32,
+}
+
+/// A send with immediate data to post. The device owns the range until this or a later send
+/// completes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct SendWork {
+    /// To be handed back in the completion.
+    pub id: u32,
+    /// Where the bytes start in the stream's memory.
+    pub offset: usize,
+    /// How many there are. It may be zero.
+    pub length: u32,
+    /// The immediate data, in host order. It is big-endian on the wire.
+    pub immediate: u32,
+    /// Whether to ask for a completion.
+    pub is_signalled: bool,
+}
+
+/// A successful completion. After a failed one, call [`QueuePairStream::handle_failure`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct Completion {
+    /// The work's identifier.
+    pub id: u32,
+    /// For a receive, the bytes that arrived.
+    pub length: u32,
+    /// For a receive, the immediate data in host order.
+    pub immediate: u32,
+}
+
+/// A byte stream and its buffers, for a queue pair with [`Settings::send_depth`] and
+/// [`Settings::receive_depth`] slots.
+///
+/// Post every [receive](Self::poll_receive) before the other end can reach the queue pair, and
+/// [start](Self::start) once it can be reached itself. After each call, post what
+/// [`Self::poll_receive`] and then [`Self::poll_send`] give.
+pub struct QueuePairStream<'a, M = &'a mut [u8]> {
+    /// The ring of send buffers, then the receive buffers.
+    slots: &'a mut [BufferSlot],
+    memory: M,
+    local: Settings,
+    socket: Socket,
+    /// The agreed frame size. Zero until the start.
+    frame_size: u32,
+    /// The oldest send buffer that is full or flushed, and not posted.
+    next_post: u16,
+    sealed: u16,
+    /// The bytes in the buffer after those.
+    open_length: u32,
+    /// Receive buffers to post, as a stack.
+    vacant: u16,
+    /// Receive buffers to read, as a queue.
+    unread: (u16, u16),
+    read_offset: u32,
+    failure: Option<Failure>,
+}
+
+impl<'a, M: Memory> QueuePairStream<'a, M> {
+    /// How many slots and buffers `settings` need.
+    pub const fn buffers(settings: &Settings) -> usize {
+        settings.window as usize + settings.receive_depth() as usize
+    }
+
+    /// How much memory `settings` need.
+    pub const fn bytes(settings: &Settings) -> usize {
+        Self::buffers(settings).saturating_mul(settings.buffer_size as usize)
+    }
+
+    /// A stream in lent storage. The device must be able to read and write all of `memory`.
+    pub fn new(
+        settings: &Settings,
+        slots: &'a mut [BufferSlot],
+        memory: M,
+    ) -> Result<Self, ConfigError> {
+        settings.validate()?;
+        let slots = slots.get_mut(..Self::buffers(settings)).ok_or(ConfigError::Storage)?;
+        if memory.size() < Self::bytes(settings) {
+            return Err(ConfigError::Storage);
+        }
+        slots.fill(BufferSlot::EMPTY);
+        let receives = settings.window..slots.len() as u16;
+        let mut stream = Self {
+            slots,
+            memory,
+            local: *settings,
+            socket: Socket::new(settings),
+            frame_size: 0,
+            next_post: 0,
+            sealed: 0,
+            open_length: 0,
+            vacant: NO_BUFFER,
+            unread: (NO_BUFFER, NO_BUFFER),
+            read_offset: 0,
+            failure: None,
+        };
+        receives.rev().for_each(|buffer| stream.vacate(buffer));
+        Ok(stream)
+    }
+
+    /// Begins with the other end's settings, or those already agreed with it. Completions must
+    /// wait in their queue until then.
+    pub fn start(&mut self, remote: &Settings) -> Result<(), Error> {
+        remote.validate()?;
+        if self.frame_size != 0 {
+            return Err(Error::WrongState);
+        }
+        let agreed = self.local.agree(remote);
+        (self.socket, self.frame_size) = (Socket::new(&agreed), agreed.buffer_size);
+        Ok(())
+    }
+
+    /// The next receive to post.
+    pub fn poll_receive(&mut self) -> Option<ReceiveWork> {
+        let buffer = self.vacant;
+        let slot = self.slots.get_mut(usize::from(buffer)).filter(|_| self.failure.is_none())?;
+        (self.vacant, slot.is_posted) = (slot.next, true);
+        let length = self.local.buffer_size;
+        Some(ReceiveWork { id: buffer.into(), offset: self.offset(buffer), length })
+    }
+
+    /// The next send to post. There is none while receives wait, since it may promise them.
+    pub fn poll_send(&mut self) -> Option<SendWork> {
+        if self.vacant != NO_BUFFER || self.frame_size == 0 || self.failure.is_some() {
+            return None;
+        }
+        let (post, buffer, mut length): (Post, _, _);
+        (buffer, length) = (self.next_post, 0);
+        if self.sealed == 0 {
+            (self.socket, post) = self.socket.poll_control()?;
+        } else {
+            (self.socket, post) = self.socket.post_data()?;
+            length = self.slots.get(usize::from(buffer))?.length;
+            (self.next_post, self.sealed) = (self.ring(1), self.sealed - 1);
+        }
+        let covered = |it: Receipt| u32::from(it.data) | if it.control { CONTROL_ID } else { 0 };
+        Some(SendWork {
+            id: SEND_ID | post.receipt.map_or(0, covered),
+            offset: self.offset(buffer),
+            length,
+            immediate: post.control,
+            is_signalled: post.receipt.is_some(),
+        })
+    }
+
+    /// Takes a successful completion. Sends and receives may complete in any mutual order.
+    pub fn handle_completion(&mut self, completion: Completion) {
+        if self.failure.is_none()
+            && let Err(violation) = self.complete(completion)
+        {
+            self.handle_failure(Failure::Violation(violation));
+        }
+    }
+
+    fn complete(
+        &mut self,
+        Completion { id, length, immediate }: Completion,
+    ) -> Result<(), Violation> {
+        if id & SEND_ID != 0 {
+            let receipt = Receipt { data: id as u16, control: id & CONTROL_ID != 0 };
+            self.socket = self.socket.handle_sent(receipt)?;
+            return Ok(());
+        }
+        let slot = self.slots.get_mut(id as usize).filter(|slot| slot.is_posted);
+        let slot = slot.ok_or(Violation::Completion)?;
+        if length > self.frame_size {
+            return Err(Violation::Length);
+        }
+        *slot = BufferSlot { length, next: NO_BUFFER, is_posted: false };
+        let is_kept = length > 0 && self.socket.is_reading();
+        self.socket = self.socket.handle_frame(length > 0, immediate)?;
+        let buffer = id as u16;
+        if !is_kept {
+            self.vacate(buffer);
+        } else if let Some(last) = self.slots.get_mut(usize::from(self.unread.1)) {
+            (last.next, self.unread.1) = (buffer, buffer);
+        } else {
+            self.unread = (buffer, buffer);
+        }
+        Ok(())
+    }
+
+    /// The queue pair or the connection has failed. What arrived before can still be read, and
+    /// the first cause is the one reported.
+    pub fn handle_failure(&mut self, failure: Failure) {
+        self.failure = self.failure.or(Some(failure));
+    }
+
+    /// Why the stream broke, if it has.
+    pub fn failure(&self) -> Option<Failure> {
+        self.failure
+    }
+
+    /// Room to write into, which is never empty. [`Self::commit`] says how much was written.
+    pub fn reserve(&mut self) -> Result<&mut [u8], Error> {
+        let writable = self.socket.writable()?;
+        if let Some(failure) = self.failure {
+            return Err(failure.into());
+        } else if writable <= self.sealed || self.frame_size == 0 {
+            return Err(Error::WouldBlock);
+        }
+        let offset = self.offset(self.ring(self.sealed)) + self.open_length as usize;
+        let room = (self.frame_size - self.open_length) as usize;
+        self.memory.range_mut(offset, room).ok_or(Error::WrongState)
+    }
+
+    /// Adds the first `length` reserved bytes to the stream. A buffer leaves when it is full.
+    pub fn commit(&mut self, length: usize) -> Result<(), Error> {
+        if length > self.reserve()?.len() {
+            return Err(Error::WrongState);
+        }
+        self.open_length += length as u32;
+        if self.open_length == self.frame_size {
+            self.flush();
+        }
+        Ok(())
+    }
+
+    /// Lets a partly filled buffer leave. Its credit is already in hand, so this never waits.
+    pub fn flush(&mut self) {
+        let open = usize::from(self.ring(self.sealed));
+        if let Some(slot) = self.slots.get_mut(open).filter(|_| self.open_length > 0) {
+            slot.length = core::mem::take(&mut self.open_length);
+            self.sealed += 1;
+        }
+    }
+
+    /// Copies in as much of `bytes` as there is room for.
+    pub fn write(&mut self, bytes: &[u8]) -> Result<usize, Error> {
+        super::write_in_pieces(bytes, |rest| {
+            let length = copy(self.reserve()?, rest);
+            self.commit(length).map(|()| length)
+        })
+    }
+
+    /// The next unread bytes, in the buffer where they arrived. Empty at the end of the stream.
+    pub fn fill_buf(&self) -> Result<&[u8], Error> {
+        if !self.socket.is_reading() {
+            return Ok(&[]);
+        }
+        let Some(slot) = self.slots.get(usize::from(self.unread.0)) else {
+            return Err(self.failure.map_or(Error::WouldBlock, Error::from));
+        };
+        let offset = self.offset(self.unread.0) + self.read_offset as usize;
+        self.memory
+            .range(offset, (slot.length - self.read_offset) as usize)
+            .ok_or(Error::WrongState)
+    }
+
+    /// Marks the first `length` bytes from [`Self::fill_buf`] as read.
+    pub fn consume(&mut self, length: usize) {
+        let buffer = self.unread.0;
+        let Some(&slot) = self.slots.get(usize::from(buffer)) else { return };
+        if length < (slot.length - self.read_offset) as usize {
+            self.read_offset += length as u32;
+            return;
+        }
+        self.read_offset = 0;
+        self.unread = (slot.next, if slot.next == NO_BUFFER { NO_BUFFER } else { self.unread.1 });
+        self.vacate(buffer);
+        self.socket = self.socket.consume();
+    }
+
+    /// Copies out as much as has arrived and fits. Zero is the end of the stream.
+    pub fn read(&mut self, buffer: &mut [u8]) -> Result<usize, Error> {
+        super::read_in_pieces(buffer, |rest| {
+            let length = copy(rest, self.fill_buf()?);
+            self.consume(length);
+            Ok(length)
+        })
+    }
+
+    /// Flushes, and ends this direction.
+    pub fn finish(&mut self) {
+        self.flush();
+        self.socket = self.socket.finish();
+    }
+
+    /// Gives up on the other direction.
+    pub fn stop_reading(&mut self) {
+        self.socket = self.socket.stop_reading();
+    }
+
+    /// Succeeds once all that was flushed is in the other end's buffers. Before
+    /// [`Self::finish`], that can only be known if every send is signalled.
+    pub fn poll_delivered(&self) -> Result<(), Error> {
+        super::delivery(self.sealed == 0 && self.socket.is_delivered(), self.failure)
+    }
+
+    /// Succeeds once the other end has read everything and will read no more.
+    pub fn poll_drained(&self) -> Result<(), Error> {
+        super::drainage(&self.socket, self.sealed > 0 || self.open_length > 0, self.failure)
+    }
+
+    fn vacate(&mut self, buffer: u16) {
+        if let Some(slot) = self.slots.get_mut(usize::from(buffer)) {
+            slot.next = core::mem::replace(&mut self.vacant, buffer);
+        }
+    }
+
+    /// The send buffer that is `ahead` places after the next to be posted.
+    fn ring(&self, ahead: u16) -> u16 {
+        let position = self.next_post + ahead;
+        position.checked_sub(self.local.window).unwrap_or(position)
+    }
+
+    fn offset(&self, buffer: u16) -> usize {
+        usize::from(buffer) * self.local.buffer_size as usize
+    }
+}

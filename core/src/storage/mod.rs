@@ -1,0 +1,89 @@
+//! The memory that the caller lends to an endpoint, and the containers built in it.
+//!
+//! Containers link entries by `u32` index. An index out of range reads as "nothing there", so no
+//! mistake in one can panic.
+
+mod bitmap;
+mod memory;
+pub(crate) mod pool;
+pub(crate) mod queue;
+pub(crate) mod timers;
+
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+pub use memory::Memory;
+
+use crate::{ConnectionSlot, PeerSlot};
+
+/// The index that names no entry.
+pub(crate) const NONE: u32 = u32::MAX;
+
+/// What an [`Endpoint`](crate::Endpoint) borrows. [`Config`](crate::Config) gives each size; the
+/// contents do not matter.
+pub struct Storage<'a, M = &'a mut [u8]> {
+    /// [`Config::peers`](crate::Config::peers) slots.
+    pub peers: &'a mut [PeerSlot],
+    /// [`Config::connection_slots`](crate::Config::connection_slots) slots.
+    pub connections: &'a mut [ConnectionSlot],
+    /// [`Config::table_bytes`](crate::Config::table_bytes) bytes, of any alignment.
+    pub tables: &'a mut [u8],
+    /// [`Config::buffer_bytes`](crate::Config::buffer_bytes) bytes. The lowest free buffer is
+    /// always used first, so memory that is mapped on demand stays untouched until it is needed.
+    pub buffers: M,
+}
+
+/// Cuts typed tables out of lent bytes.
+pub(crate) struct Carver<'a>(&'a mut [u8]);
+
+impl<'a> Carver<'a> {
+    /// No table entry needs more alignment than this.
+    pub(crate) const ALIGNMENT: usize = 8;
+
+    pub(crate) fn new(bytes: &'a mut [u8]) -> Self {
+        let skipped = bytes.as_ptr().addr().wrapping_neg() % Self::ALIGNMENT;
+        Self(bytes.get_mut(skipped..).unwrap_or_default())
+    }
+
+    /// The bytes that a table of `count` entries takes.
+    pub(crate) const fn size<T>(count: u64) -> u64 {
+        (count * size_of::<T>() as u64).next_multiple_of(Self::ALIGNMENT as u64)
+    }
+
+    /// A table that holds whatever the bytes held.
+    pub(crate) fn take<T: FromBytes + IntoBytes + Immutable>(
+        &mut self,
+        count: u32,
+    ) -> Option<&'a mut [T]> {
+        let size = usize::try_from(Self::size::<T>(count.into())).ok()?;
+        let (table, rest) = core::mem::take(&mut self.0).split_at_mut_checked(size)?;
+        self.0 = rest;
+        let (table, _padding) =
+            <[T]>::mut_from_prefix_with_elems(table, usize::try_from(count).ok()?).ok()?;
+        Some(table)
+    }
+
+    pub(crate) fn fill<T: FromBytes + IntoBytes + Immutable + Copy>(
+        &mut self,
+        count: u32,
+        value: T,
+    ) -> Option<&'a mut [T]> {
+        let table = self.take(count)?;
+        table.fill(value);
+        Some(table)
+    }
+}
+
+/// Copies as much as fits, and returns how much that was.
+#[inline]
+pub(crate) fn copy(to: &mut [u8], from: &[u8]) -> usize {
+    let length = to.len().min(from.len());
+    if let (Some(to), Some(from)) = (to.get_mut(..length), from.get(..length)) {
+        to.copy_from_slice(from);
+    }
+    length
+}
+
+/// Maps a hash onto `0..count` without a division.
+pub(crate) fn bucket_of(hash: u64, count: usize) -> usize {
+    (((hash >> 32) * count as u64) >> 32) as usize
+}

@@ -1,0 +1,4 @@
+//! The core on a simulated network.
+
+mod congestion;
+mod streams;

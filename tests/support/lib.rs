@@ -1,0 +1,7 @@
+//! What the tests across crates share.
+
+mod pattern;
+mod scene;
+
+pub use pattern::{Flow, pattern};
+pub use scene::{End, Scene, name, scene, seconds, small};
