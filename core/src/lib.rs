@@ -24,6 +24,7 @@ mod counters;
 pub mod directory;
 mod endpoint;
 mod error;
+pub mod impi;
 mod inquiry;
 #[cfg(feature = "key")]
 mod key;
