@@ -1,1 +1,3 @@
 //! Reliable streams and tagged messages over RDMA queue pairs or UDP.
+
+pub mod impi;
