@@ -161,6 +161,13 @@ impl<M: Memory> Endpoint<'_, M> {
         self.reject(connection, Refusal::Rejected);
     }
 
+    /// Ends a connection whose queue pair has failed, and tells the other end. The handle stays.
+    pub fn handle_queue_pair_failure(&mut self, connection: ConnectionId, failure: Failure) {
+        if self.connections.resolve(connection).is_ok() {
+            self.transition(connection.index, Input::Abandon(failure));
+        }
+    }
+
     /// Where a connection stands.
     pub fn status(&self, connection: ConnectionId) -> Result<Status, Error> {
         let slot = self.connections.resolve(connection)?;

@@ -74,6 +74,16 @@ impl<M: Memory> Endpoint<'_, M> {
         Ok(length)
     }
 
+    /// The same, but the bytes stay unread.
+    pub fn peek(&self, connection: ConnectionId, buffer: &mut [u8]) -> Result<usize, Error> {
+        let (slot, pool) = (self.connections.resolve(connection)?, &self.peers.pool);
+        let (mut piece, mut id) = (slot.fill_buf(&self.peers)?, slot.unread.head);
+        socket::read_in_pieces(buffer, |rest| {
+            id = pool.frame(id).map_or(NONE, |frame| frame.next);
+            Ok(copy(rest, core::mem::replace(&mut piece, pool.body(id).unwrap_or_default())))
+        })
+    }
+
     /// Flushes, and ends this direction. If the stream has broken, [`Self::poll_drained`] tells
     /// whether that mattered.
     pub fn finish(&mut self, connection: ConnectionId) -> Result<(), Error> {

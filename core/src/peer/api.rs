@@ -30,6 +30,8 @@ pub struct PeerInfo {
     pub address: Address,
     /// The name that it gave, or zero.
     pub name: u64,
+    /// It is this very endpoint.
+    pub is_self: bool,
     /// The datagram size in use, or zero before the handshake ends.
     pub mtu: u16,
     /// The smoothed round-trip time.
@@ -90,6 +92,7 @@ impl<M: Memory> Endpoint<'_, M> {
         Ok(PeerInfo {
             address: slot.address,
             name: slot.name,
+            is_self: slot.incarnation == self.peers.incarnation,
             mtu: slot.mtu,
             round_trip: from_ticks(slot.sender.rtt.smoothed.into()),
             window: slot.sender.congestion.frames(),

@@ -306,6 +306,17 @@ impl<'a, M: Memory> QueuePairStream<'a, M> {
         })
     }
 
+    /// The same, but the bytes stay unread.
+    pub fn peek(&self, buffer: &mut [u8]) -> Result<usize, Error> {
+        let (mut piece, mut at) = (self.fill_buf()?, self.unread.0);
+        super::read_in_pieces(buffer, |rest| {
+            at = self.slots.get(usize::from(at)).map_or(NO_BUFFER, |slot| slot.next);
+            let next = self.slots.get(usize::from(at));
+            let next = next.and_then(|it| self.memory.range(self.offset(at), it.length as usize));
+            Ok(copy(rest, core::mem::replace(&mut piece, next.unwrap_or_default())))
+        })
+    }
+
     /// Flushes, and ends this direction.
     pub fn finish(&mut self) {
         self.flush();
