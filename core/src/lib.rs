@@ -18,6 +18,8 @@
 extern crate std;
 
 mod address;
+mod bits;
+mod blocking;
 mod config;
 mod connection;
 mod counters;
@@ -32,12 +34,15 @@ pub mod locate;
 mod message;
 mod peer;
 mod roster;
+#[cfg(feature = "spin")]
+mod shared;
 pub mod socket;
 mod storage;
 mod time;
 pub mod wire;
 
 pub use address::Address;
+pub use blocking::{Blocking, Turn};
 pub use config::{Config, ConfigError};
 pub use connection::{
     Attempt, Attributes, ConnectionId, ConnectionInfo, ConnectionSlot, Discriminator, Failure,
@@ -50,6 +55,8 @@ pub use error::Error;
 pub use key::Key;
 pub use message::{Envelope, Filter, Received, Sent, Ticket, TransferId};
 pub use peer::{Denial, Departure, PeerId, PeerInfo, PeerSlot, Transmit};
+#[cfg(feature = "spin")]
+pub use shared::Shared;
 pub use storage::{Memory, Storage};
 pub use time::{Duration, Instant};
 

@@ -11,8 +11,8 @@ use crate::{Endpoint, Error};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct ListenerId {
-    index: u32,
-    generation: u32,
+    pub(crate) index: u32,
+    pub(crate) generation: u32,
 }
 
 impl ListenerId {
@@ -44,7 +44,8 @@ impl Listener {
 
 impl Connections<'_> {
     fn listener(&mut self, id: ListenerId) -> Option<&mut Listener> {
-        self.listeners.get_mut(id.index as usize).filter(|it| it.generation == id.generation)
+        let listener = self.listeners.get_mut(id.index as usize);
+        listener.filter(|it| it.generation == id.generation && it.is_listening())
     }
 
     fn listener_on(&mut self, name: &Discriminator) -> Option<(ListenerId, &mut Listener)> {

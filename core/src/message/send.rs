@@ -22,8 +22,8 @@ pub enum Sent {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Ticket {
-    peer: PeerId,
-    number: u32,
+    pub(crate) peer: PeerId,
+    pub(crate) number: u32,
 }
 
 /// Sending messages.
