@@ -3,7 +3,7 @@
 //! Those traits wait, and the core cannot: it has no device and no clock. So the caller lends one
 //! turn of its own loop, and a call that would block repeats that turn.
 
-use embedded_io::{BufRead, ErrorType, Read, ReadReady, Write, WriteReady};
+use embedded_io::{BufRead, ErrorType, Read, ReadExactError, ReadReady, Write, WriteReady};
 
 use crate::socket::QueuePairStream;
 use crate::{ConnectionId, Endpoint, Error, Memory, Reliability};
@@ -78,6 +78,17 @@ impl<O: Owner, F: FnMut(&mut O, Turn)> Read for Blocking<'_, O, F> {
     fn read(&mut self, buffer: &mut [u8]) -> Result<usize, Error> {
         let stream = self.stream;
         self.wait(|owner| owner.read(stream, buffer))
+    }
+
+    /// The trait's own version has a panic in it, for a read of too much.
+    fn read_exact(&mut self, mut buffer: &mut [u8]) -> Result<(), ReadExactError<Error>> {
+        while !buffer.is_empty() {
+            match self.read(buffer)? {
+                0 => return Err(ReadExactError::UnexpectedEof),
+                length => buffer = buffer.get_mut(length..).unwrap_or_default(),
+            }
+        }
+        Ok(())
     }
 }
 

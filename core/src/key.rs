@@ -2,7 +2,7 @@
 
 use core::fmt;
 
-use hmac::{Hmac, Mac};
+use hmac::{Hmac, KeyInit, Mac};
 use sha2::{Digest, Sha256};
 
 use crate::storage::copy;
@@ -44,7 +44,7 @@ impl Key {
         let mut block = hmac::digest::Key::<Hmac<Sha256>>::default();
         copy(&mut block, &self.0);
         let mut proof = [0; 16];
-        let mac = <Hmac<Sha256> as Mac>::new(&block).chain_update(message);
+        let mac = Hmac::<Sha256>::new(&block).chain_update(message);
         copy(&mut proof, &mac.finalize().into_bytes());
         proof
     }

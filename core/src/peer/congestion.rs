@@ -106,7 +106,7 @@ impl Congestion {
 
     /// Small windows tolerate more delay, which is what makes competing senders converge.
     fn scaled(self, target: u32) -> u32 {
-        let sixteenths = (16 * 2 * FRAME) / (self.window + FRAME);
+        let sixteenths = (16 * 2 * FRAME) / self.window.saturating_add(FRAME);
         target.saturating_add((target / 16).saturating_mul(sixteenths))
     }
 

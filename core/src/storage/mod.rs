@@ -77,8 +77,9 @@ impl<'a> Carver<'a> {
 #[inline]
 pub(crate) fn copy(to: &mut [u8], from: &[u8]) -> usize {
     let length = to.len().min(from.len());
-    if let (Some(to), Some(from)) = (to.get_mut(..length), from.get(..length)) {
-        to.copy_from_slice(from);
+    if let Some(from) = from.get(..length) {
+        // `copy_from_slice` keeps its panic in builds that are optimised for size.
+        let _ = from.write_to_prefix(to);
     }
     length
 }
