@@ -1,3 +1,57 @@
 //! Reliable streams and tagged messages over RDMA queue pairs or UDP.
+//!
+//! [`Listener`] and [`Stream`] are used like their namesakes in `std::net`. The scheme of the
+//! [`Address`] chooses the carrier; `ud://` and `rc://` need the `verbs-dlopen` or `verbs` feature.
+//!
+//! ```
+//! use std::io::{Read, Write};
+//!
+//! use sheetbend::{Listener, Stream};
+//!
+//! let listener = Listener::bind("udp://127.0.0.1:0/greeting")?;
+//! let mut client = Stream::connect(listener.local_addr())?;
+//! client.write_all(b"hello")?;
+//! drop(client);
+//!
+//! let mut text = String::new();
+//! listener.accept()?.0.read_to_string(&mut text)?;
+//! assert_eq!(text, "hello");
+//! # Ok::<(), std::io::Error>(())
+//! ```
+//!
+//! An [`Endpoint`] shares one address among many streams, and adds messages and peer-to-peer
+//! connections. [`Options`] makes any of the three with other than the defaults.
 
+mod address;
+mod connect;
+mod directory;
+mod discovery;
+mod driver;
+mod endpoint;
+mod error;
 pub mod impi;
+mod job;
+mod listener;
+mod options;
+mod os;
+mod peer;
+mod stream;
+mod timeout;
+#[cfg_attr(not(any(feature = "verbs", feature = "verbs-dlopen")), path = "verbs/absent.rs")]
+mod verbs;
+
+pub use address::{Address, AddressError, Scheme, ToAddress};
+pub use connect::Connecting;
+pub use directory::Directory;
+pub use endpoint::{DeviceInfo, Endpoint};
+pub use error::Error;
+pub use job::{Job, RankMessage};
+pub use listener::{Listener, Offer, Screener};
+pub use options::Options;
+pub use peer::{Message, Peer, Sending};
+pub use sheetbend_core::socket::Settings;
+pub use sheetbend_core::{
+    Attributes, Counters, Denial, Departure, Discard, Failure, Key, PeerInfo, Refusal, Reliability,
+    Usage,
+};
+pub use stream::{ReadHalf, Stream, WriteHalf};

@@ -161,8 +161,9 @@ impl<M: Memory> Endpoint<'_, M> {
         self.reject(connection, Refusal::Rejected);
     }
 
-    /// Ends a connection whose queue pair has failed, and tells the other end. The handle stays.
-    pub fn handle_queue_pair_failure(&mut self, connection: ConnectionId, failure: Failure) {
+    /// Ends a connection, as when its queue pair has failed, and tells the other end. The handle
+    /// stays, and reports `failure`.
+    pub fn break_off(&mut self, connection: ConnectionId, failure: Failure) {
         if self.connections.resolve(connection).is_ok() {
             self.transition(connection.index, Input::Abandon(failure));
         }

@@ -81,6 +81,9 @@ pub enum Failure {
     /// The queue pair failed.
     #[error("the queue pair failed")]
     QueuePair,
+    /// This end broke it off.
+    #[error("the stream was aborted")]
+    Aborted,
 }
 
 /// Where a connection is in its life.

@@ -17,6 +17,7 @@
 mod address;
 mod auth;
 mod client;
+mod contact;
 mod frame;
 mod label;
 mod limits;
@@ -32,6 +33,7 @@ pub use client::{
     Client, ClientConfig, ClientEntry, ClientError, Host, HostEntry, JobTable, Offer, Parameters,
     PipeError, Process, ProcessEntry, Stage, Thresholds, Version, finish, join,
 };
+pub use contact::Contact;
 pub use frame::FrameError;
 pub use label::Label;
 pub use limits::{

@@ -10,8 +10,9 @@ use sheetbend_core::impi::{Greeting, Mesh};
 use socket2::{Domain, Socket, Type};
 
 use super::listener::Stranger;
-use super::socket::{Clock, WaitSet, receive, socket_timeout};
+use super::socket::{receive, socket_timeout};
 use super::{Error, JobTable, Listener};
+use crate::os::poll::{self, PollSet};
 
 /// The connection between one of this client's hosts and another host of the job.
 #[derive(Debug)]
@@ -34,25 +35,24 @@ pub(super) fn link(
     if listeners.len() != ours.len() {
         return Err(Error::ListenerCount { listeners: listeners.len(), hosts: ours.len() });
     }
-    let clock = Clock::start();
     let mut linked = vec![vec![false; table.host_count() as usize]; ours.len()];
     let mut links = Vec::new();
     // A connection completes in the listener's backlog, so every host can connect before any
     // accepts. One thread therefore serves them all.
     let mut meshes = Vec::new();
     for (local, linked) in ours.clone().zip(&mut linked) {
-        let mut mesh = Mesh::new(local, linked, timeout, clock.now())?;
+        let mut mesh = Mesh::new(local, linked, timeout, poll::now())?;
         while let Some((remote, greeting)) = mesh.poll_connect() {
             let address = advertised(table, remote);
             let stream = connect(advertised(table, local), address, &greeting, timeout)
                 .map_err(|cause| Error::ConnectHost { host: remote, address, cause })?;
             links.push(HostLink { local, remote, stream });
-            mesh.handle_connected(clock.now());
+            mesh.handle_connected(poll::now());
         }
         meshes.push(mesh);
     }
     for ((local, mesh), listener) in ours.zip(&mut meshes).zip(listeners) {
-        accept(local, mesh, listener, clock, &mut links)?;
+        accept(local, mesh, listener, &mut links)?;
     }
     links.sort_by_key(|link| (link.local, link.remote));
     Ok(links)
@@ -87,21 +87,20 @@ fn accept(
     local: u32,
     mesh: &mut Mesh<'_>,
     listener: &Listener,
-    clock: Clock,
     links: &mut Vec<HostLink>,
 ) -> Result<(), Error> {
     let mut strangers = VecDeque::new();
     while let Some(deadline) = mesh.poll_deadline() {
-        let mut set = WaitSet::default();
+        let mut set = PollSet::default();
         listener.watch(&mut set);
-        strangers.iter().for_each(|each: &Stranger<_>| set.add(&each.stream, false));
-        set.wait(Some(deadline), clock.now())?;
+        strangers.iter().for_each(|each: &Stranger<_>| set.add(&each.stream));
+        set.wait(deadline)?;
 
         listener.accept(&mut strangers, Greeting::default)?;
         for mut stranger in mem::take(&mut strangers) {
             let buffer = &mut [0; 4][..stranger.state.missing()];
             let greeted = receive(&stranger.stream, buffer).and_then(|bytes| {
-                mesh.handle_greeting(&mut stranger.state, bytes, clock.now()).ok()
+                mesh.handle_greeting(&mut stranger.state, bytes, poll::now()).ok()
             });
             match greeted {
                 Some(Some(remote)) => {
@@ -113,7 +112,7 @@ fn accept(
                 None => {}
             }
         }
-        mesh.handle_timeout(clock.now())?;
+        mesh.handle_timeout(poll::now())?;
     }
     Ok(())
 }

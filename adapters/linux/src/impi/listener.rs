@@ -7,7 +7,8 @@ use std::net::{SocketAddr, TcpListener, TcpStream};
 use socket2::{Domain, Socket, Type};
 
 use super::Error;
-use super::socket::{WaitSet, is_transient};
+use super::socket::is_transient;
+use crate::os::poll::PollSet;
 
 /// Beyond this the oldest stranger is dropped, so idle connections cannot keep anyone out.
 const MAX_STRANGERS: usize = 256;
@@ -53,8 +54,8 @@ impl Listener {
         self.address
     }
 
-    pub(super) fn watch(&self, set: &mut WaitSet) {
-        set.add(&self.socket, false);
+    pub(super) fn watch(&self, set: &mut PollSet) {
+        set.add(&self.socket);
     }
 
     /// Adds waiting connections, non-blocking, to `strangers`. Returns those dropped to make room.
@@ -91,9 +92,9 @@ impl Listener {
     }
 
     fn has_caller(&self) -> io::Result<bool> {
-        let mut set = WaitSet::default();
+        let mut set = PollSet::default();
         self.watch(&mut set);
-        set.any_ready()
+        set.wait(sheetbend_core::Instant::ZERO)
     }
 }
 

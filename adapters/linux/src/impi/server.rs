@@ -8,8 +8,9 @@ use sheetbend_core::Instant;
 use sheetbend_core::impi::{self as protocol, Handshake};
 
 use super::listener::Stranger;
-use super::socket::{Clock, WaitSet, configure, receive, send};
+use super::socket::{configure, receive, send};
 use super::{Admission, Error, Listener, MAX_CLIENTS, Refusal, ServerConfig, ServerError};
+use crate::os::poll::{self, PollSet};
 
 const BUFFER_LEN: usize = 64 * 1024;
 
@@ -56,10 +57,9 @@ impl Server {
     /// # Errors
     /// As soon as a client is lost, late or malformed. The others then see their connections close.
     pub fn run(self, observe: impl FnMut(ServerEvent)) -> Result<(), Error> {
-        let clock = Clock::start();
         let mut storage = super::job_storage();
         let mut serving = Serving {
-            core: protocol::Server::new(self.config, &mut storage, clock.now())?,
+            core: protocol::Server::new(self.config, &mut storage, poll::now())?,
             config: self.config,
             listener: Some(self.listener),
             strangers: VecDeque::new(),
@@ -68,8 +68,8 @@ impl Server {
             observe,
         };
         loop {
-            serving.wait(clock.now())?;
-            serving.turn(clock.now())?;
+            serving.wait()?;
+            serving.turn(poll::now())?;
             if let Some(outcome) = serving.core.poll_outcome() {
                 return Ok(outcome?);
             }
@@ -88,19 +88,22 @@ struct Serving<'a, O> {
 }
 
 impl<O: FnMut(ServerEvent)> Serving<'_, O> {
-    fn wait(&self, now: Instant) -> io::Result<()> {
-        let mut set = WaitSet::default();
+    fn wait(&self) -> io::Result<()> {
+        let mut set = PollSet::default();
         if let Some(listener) = &self.listener {
             listener.watch(&mut set);
         }
         for stranger in &self.strangers {
-            set.add(&stranger.stream, stranger.state.poll_output(&mut [0]) != 0);
+            set.add_with_output(&stranger.stream, stranger.state.poll_output(&mut [0]) != 0);
         }
         for (rank, stream) in &self.clients {
-            set.add(stream, self.core.poll_output(*rank, &mut [0]) != 0);
+            set.add_with_output(stream, self.core.poll_output(*rank, &mut [0]) != 0);
         }
         let oldest = self.strangers.front().map(|stranger| stranger.state.poll_deadline());
-        set.wait(self.core.poll_deadline().into_iter().chain(oldest).min(), now)
+        set.wait(
+            self.core.poll_deadline().into_iter().chain(oldest).min().unwrap_or(Instant::NEVER),
+        )
+        .map(drop)
     }
 
     /// Gives each connection one read and one write, so that none can starve the others.

@@ -1,58 +1,11 @@
-//! The clock, and waiting on TCP sockets.
+//! Reading, writing and setting up TCP sockets.
 
 use std::io::{self, Read, Write};
 use std::net::TcpStream;
-use std::os::fd::AsRawFd;
 use std::time;
 
-use sheetbend_core::{Duration, Instant};
+use sheetbend_core::Duration;
 use socket2::{SockRef, TcpKeepalive};
-
-/// The monotonic clock, in the core's terms.
-#[derive(Clone, Copy)]
-pub(super) struct Clock(time::Instant);
-
-impl Clock {
-    pub(super) fn start() -> Self {
-        Self(time::Instant::now())
-    }
-
-    pub(super) fn now(self) -> Instant {
-        Instant::ZERO + self.0.elapsed().into()
-    }
-}
-
-/// The sockets to sleep on. Callers then try them all, since the sets are small.
-#[derive(Default)]
-pub(super) struct WaitSet(Vec<libc::pollfd>);
-
-impl WaitSet {
-    /// Wakes for input or a close, and for room to write if `has_output`.
-    pub(super) fn add(&mut self, socket: &impl AsRawFd, has_output: bool) {
-        let events = if has_output { libc::POLLIN | libc::POLLOUT } else { libc::POLLIN };
-        self.0.push(libc::pollfd { fd: socket.as_raw_fd(), events, revents: 0 });
-    }
-
-    pub(super) fn wait(self, deadline: Option<Instant>, now: Instant) -> io::Result<()> {
-        let millis = deadline.map_or(-1, |deadline| {
-            (deadline - now).as_nanos().div_ceil(1_000_000).try_into().unwrap_or(i32::MAX)
-        });
-        self.poll(millis).map(drop)
-    }
-
-    pub(super) fn any_ready(self) -> io::Result<bool> {
-        self.poll(0)
-    }
-
-    fn poll(mut self, millis: i32) -> io::Result<bool> {
-        // SAFETY: the pointer and the length describe `self.0`, which outlives the call.
-        let ready = unsafe { libc::poll(self.0.as_mut_ptr(), self.0.len() as _, millis) };
-        match (ready, io::Error::last_os_error()) {
-            (..0, error) if !is_transient(&error) => Err(error),
-            _ => Ok(ready > 0),
-        }
-    }
-}
 
 pub(super) fn is_transient(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted)

@@ -1,0 +1,165 @@
+//! The command line.
+
+use std::ffi::OsString;
+use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand, value_parser};
+use sheetbend::{Address, Directory, Options};
+
+const ADDRESSES: &str = "\
+Addresses:
+  udp://HOST:PORT/NAME            everything over UDP
+  ud://HOST:PORT/NAME             everything over a UD queue pair, found through that UDP port
+  rc://HOST:PORT/NAME             each stream over an RC queue pair
+  ud://QPN.LID.PORT/NAME?gid=GID  UD alone; listen on ud://0.0.PORT/NAME
+Without :PORT, a client asks the host's directory.
+
+The exit status is 0 on success, 1 on failure and 2 for a usage error.";
+
+/// Reliable streams and messages over RDMA queue pairs or UDP.
+#[derive(Parser)]
+#[command(name = "sheetbend", version, after_help = ADDRESSES)]
+pub(crate) struct Arguments {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Accept one stream; copy stdin to it, and it to stdout
+    Listen {
+        /// Where to listen; port 0 picks a port
+        address: Address,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// Connect to a listener; copy stdin to it, and it to stdout
+    Connect {
+        /// The listener
+        address: Address,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// The same pipe between two equals, which both run this, in either order
+    Peer {
+        /// This end, which is the other's REMOTE
+        local: Address,
+        /// The other end
+        remote: Address,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// Measure round trips to an endpoint
+    Ping {
+        /// The endpoint; the name is ignored
+        address: Address,
+        /// How many
+        #[arg(long, short, value_name = "N", default_value_t = 5, value_parser = value_parser!(u32).range(1..))]
+        count: u32,
+        /// The pause between them
+        #[arg(long, value_name = "SECONDS", default_value = "0.1", value_parser = seconds)]
+        interval: Duration,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// Run this host's directory, so that addresses need no port
+    Directory {
+        /// Where to listen [default: port 18517 on every address]
+        #[arg(long, value_name = "IP:PORT")]
+        bind: Option<SocketAddr>,
+    },
+    /// Measure throughput, round trips and message rate, checking the data
+    Bench(Bench),
+    /// Start a job by IMPI: `-server COUNT`, or `-client RANK HOST:PORT`
+    #[command(disable_help_flag = true)]
+    Impi {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
+}
+
+#[derive(Args)]
+pub(crate) struct Bench {
+    /// A server to measure against [default: both ends here, on loopback]
+    #[arg(conflicts_with = "serve")]
+    pub(crate) address: Option<Address>,
+    /// Be the server
+    #[arg(long, value_name = "ADDRESS")]
+    pub(crate) serve: Option<Address>,
+    /// How long each test runs
+    #[arg(long, value_name = "N", default_value = "2", value_parser = positive_seconds)]
+    pub(crate) seconds: Duration,
+    /// Print one JSON object
+    #[arg(long)]
+    pub(crate) json: bool,
+    #[command(flatten)]
+    pub(crate) common: Common,
+}
+
+#[derive(Args)]
+pub(crate) struct Common {
+    /// How long connecting may take, and how long the other end may be silent
+    #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = positive_seconds)]
+    pub(crate) timeout: Duration,
+    /// The local address to use, and with it the RDMA device
+    #[arg(long, value_name = "IP")]
+    from: Option<IpAddr>,
+    /// Talk only to ends that have the same key; data is not encrypted
+    #[arg(long, value_name = "PATH")]
+    key_file: Option<PathBuf>,
+    /// The largest datagram
+    #[arg(long, value_name = "BYTES", value_parser = value_parser!(u16).range(256..=65_507))]
+    mtu: Option<u16>,
+    /// Busy-poll instead of sleeping
+    #[arg(long)]
+    pub(crate) poll: bool,
+    /// Print counters on stderr at the end
+    #[arg(long)]
+    pub(crate) stats: bool,
+    /// The port of the hosts' directories; with 0, do not register
+    #[arg(long, value_name = "PORT", default_value_t = Directory::PORT)]
+    directory_port: u16,
+    /// The RDMA device
+    #[arg(long, value_name = "NAME", help_heading = "RDMA overrides")]
+    device: Option<String>,
+    /// Its port
+    #[arg(long, value_name = "N", help_heading = "RDMA overrides")]
+    device_port: Option<u8>,
+    /// The entry of its GID table
+    #[arg(long, value_name = "N", help_heading = "RDMA overrides")]
+    gid_index: Option<u8>,
+}
+
+impl Common {
+    pub(crate) fn options(&self) -> Result<Options, sheetbend::Error> {
+        fn set<T>(
+            options: Options,
+            value: Option<T>,
+            setter: fn(Options, T) -> Options,
+        ) -> Options {
+            value.into_iter().fold(options, setter)
+        }
+        let mut options = Options::new()
+            .timeout(self.timeout)
+            .busy_poll(self.poll)
+            .directory_port(self.directory_port);
+        options = set(options, self.from, Options::from);
+        options = set(options, self.mtu, Options::mtu);
+        options = set(options, self.device.clone(), Options::device);
+        options = set(options, self.device_port, Options::device_port);
+        options = set(options, self.gid_index, Options::gid_index);
+        self.key_file.iter().try_fold(options, Options::key_file)
+    }
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let span = text.trim().parse().ok().and_then(|it| Duration::try_from_secs_f64(it).ok());
+    span.filter(|it| it.as_secs() <= u32::MAX.into())
+        .ok_or("give a number of seconds, such as 10 or 0.5")
+}
+
+fn positive_seconds(text: &str) -> Result<Duration, &'static str> {
+    Some(seconds(text)?).filter(|it| it.as_millis() > 0).ok_or("give at least 0.001 seconds")
+}

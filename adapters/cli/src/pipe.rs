@@ -1,0 +1,125 @@
+//! The commands that join a stream to stdin and stdout.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::net::Shutdown;
+use std::os::fd::AsFd;
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use sheetbend::{Address, Stream};
+
+use crate::arguments::Common;
+use crate::{announce, stats};
+
+const CHUNK: usize = 256 << 10;
+
+/// After a failure, how long stdout may take over what had already arrived.
+const GRACE: Duration = Duration::from_secs(1);
+
+pub(crate) fn listen(address: &Address, common: &Common) -> Result<()> {
+    // With a longer backlog, a second client would be connected and then cut off.
+    let options = common.options()?.backlog(1).max_streams(4);
+    let listener =
+        options.listen(address).with_context(|| format!("cannot listen on {address}"))?;
+    announce(listener.local_addr());
+    let (stream, _) = listener.accept()?;
+    drop(listener);
+    join(stream, common)
+}
+
+pub(crate) fn connect(address: &Address, common: &Common) -> Result<()> {
+    let stream = common.options()?.connect(address);
+    join(stream.with_context(|| format!("cannot connect to {address}"))?, common)
+}
+
+pub(crate) fn peer(local: &Address, remote: &Address, common: &Common) -> Result<()> {
+    let endpoint = common
+        .options()?
+        .max_streams(4)
+        .bind(local)
+        .with_context(|| format!("cannot use {local}"))?;
+    let stream = endpoint.start_peer(local.name(), remote).and_then(sheetbend::Connecting::wait);
+    drop(endpoint);
+    let context = || {
+        format!(
+            "cannot connect to {remote}, which must run `sheetbend peer` with the two addresses swapped"
+        )
+    };
+    join(stream.with_context(context)?, common)
+}
+
+#[derive(PartialEq)]
+enum Part {
+    Sending,
+    Receiving,
+    /// Apart from sending, so that a broken stream is noticed while stdin is quiet.
+    Confirming,
+}
+
+/// Succeeds once both directions have ended, and the other end has written all of this one out.
+fn join(stream: Stream, common: &Common) -> Result<()> {
+    let (stream, (report, reports)) = (Arc::new(stream), mpsc::channel());
+    let threads = [Part::Sending, Part::Receiving, Part::Confirming].map(|part| {
+        let (stream, report) = (stream.clone(), report.clone());
+        thread::spawn(move || {
+            let outcome = match part {
+                Part::Sending => send(&stream),
+                Part::Receiving => receive(&stream),
+                Part::Confirming => stream.wait_until_read().context("the transfer is incomplete"),
+            };
+            // Nobody listens after the first failure.
+            let _ = report.send((part, outcome));
+        })
+    });
+    drop(report);
+
+    let mut is_receiving = true;
+    let outcome = reports.iter().try_for_each(|(part, outcome)| {
+        is_receiving &= part != Part::Receiving;
+        outcome
+    });
+    if common.stats {
+        stats::print(stream.endpoint(), stream.peer(), stream.device());
+    }
+    if outcome.is_ok() {
+        threads.into_iter().for_each(|thread| thread.join().expect("a panic has been printed"));
+    } else {
+        stream.abort();
+        while is_receiving && let Ok((part, _)) = reports.recv_timeout(GRACE) {
+            is_receiving = part != Part::Receiving;
+        }
+    }
+    outcome
+}
+
+fn send(mut stream: &Stream) -> Result<()> {
+    let (mut stdin, mut buffer) = (io::stdin().lock(), vec![0; CHUNK]);
+    loop {
+        match stdin.read(&mut buffer) {
+            Ok(0) => return Ok(stream.shutdown(Shutdown::Write)?),
+            Ok(length) => {
+                stream.write_all(&buffer[..length]).context("the transfer is incomplete")?
+            }
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => return Err(error).context("cannot read stdin"),
+        }
+    }
+}
+
+fn receive(stream: &Stream) -> Result<()> {
+    // The standard handle would look for line ends in the data.
+    let mut stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+    let mut buffer = vec![0; CHUNK];
+    loop {
+        // Bytes count as read only once they are written, so the other end hears of a full disk.
+        let length = stream.peek(&mut buffer).context("the transfer is incomplete")?;
+        if length == 0 {
+            return Ok(());
+        }
+        stdout.write_all(&buffer[..length]).context("cannot write to stdout")?;
+        stream.discard(length);
+    }
+}

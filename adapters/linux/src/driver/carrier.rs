@@ -1,0 +1,123 @@
+//! What an endpoint's datagrams travel on.
+
+use std::net::SocketAddr;
+
+use sheetbend_core::locate;
+
+use super::Sources;
+use super::storage::Core;
+use crate::Error;
+use crate::os::poll::{self, PollSet};
+use crate::os::udp::{Inbox, Udp};
+use crate::verbs::Ud;
+
+/// How many batches are read before an ICMP error is believed.
+const MOST_AT_ONCE: usize = 256;
+
+pub(crate) enum Carrier {
+    Udp(Udp, Inbox),
+    /// With the UDP port that tells clients where the queue pair is, if the fabric has IP.
+    Ud(Box<Ud>, Option<Box<(Udp, Inbox)>>),
+}
+
+impl Carrier {
+    /// The UDP address that others dial.
+    pub(crate) fn socket_addr(&self) -> Option<SocketAddr> {
+        match self {
+            Self::Udp(udp, _) => Some(udp.local_addr()),
+            Self::Ud(_, signpost) => signpost.as_ref().map(|it| it.0.local_addr()),
+        }
+    }
+
+    pub(super) fn failure(&self) -> Option<Error> {
+        let Self::Ud(ud, _) = self else { return None };
+        ud.failure().map(|cause| Error::Rdma(cause.into()))
+    }
+
+    pub(super) fn add_sources(&self, set: &mut PollSet, sources: Sources) {
+        match (self, sources) {
+            (Self::Udp(udp, _), Sources::Traffic) => set.add(udp),
+            (Self::Udp(..), Sources::Rare) => {}
+            (Self::Ud(ud, signpost), _) => {
+                ud.add_sources(set, sources);
+                signpost.iter().filter(|_| sources == Sources::Rare).for_each(|it| set.add(&it.0));
+            }
+        }
+    }
+
+    /// Hands the core a batch of what has arrived.
+    pub(super) fn receive(&mut self, core: &mut Core, ready: &PollSet) {
+        match self {
+            Self::Udp(udp, inbox) => {
+                if ready.may_be_ready(udp) {
+                    receive_udp(udp, inbox, core);
+                }
+                if udp.has_errors() || ready.has_error(udp) {
+                    // A peer's last words come before the news that its port has closed.
+                    let mut bounces = Vec::new();
+                    udp.take_bounces(|to, datagram| bounces.push((*to, datagram.to_vec())));
+                    (0..MOST_AT_ONCE).any(|_| !receive_udp(udp, inbox, core));
+                    bounces.iter().for_each(|(to, datagram)| core.handle_unreachable(to, datagram));
+                }
+            }
+            Self::Ud(ud, signpost) => {
+                if let Some((udp, inbox)) =
+                    signpost.as_deref_mut().filter(|it| ready.is_ready(&it.0))
+                {
+                    answer_questions(udp, inbox, ud);
+                }
+                ud.receive(ready);
+                let now = poll::now();
+                for index in 0..ud.filled() {
+                    if let Some((from, datagram)) = ud.datagram(index)
+                        && let Some(reply) = core.handle_datagram(now, &from, datagram)
+                    {
+                        ud.send(&from, 0, [reply].into_iter());
+                    }
+                }
+                ud.repost();
+            }
+        }
+    }
+
+    pub(super) fn transmit(&mut self, core: &mut Core) {
+        let most = match self {
+            Self::Udp(..) => Udp::max_datagrams(core.config().mtu),
+            Self::Ud(ud, _) => ud.max_datagrams(),
+        };
+        while core.wants_to_transmit()
+            && let Some(transmit) = core.poll_transmit(poll::now(), most)
+        {
+            let (to, traffic_class) = (transmit.to, transmit.traffic_class);
+            match self {
+                Self::Udp(udp, _) => udp.send(&to, traffic_class, transmit),
+                Self::Ud(ud, _) => ud.send(&to, traffic_class, transmit),
+            }
+        }
+    }
+}
+
+/// Says whether anything had arrived.
+fn receive_udp(udp: &mut Udp, inbox: &mut Inbox, core: &mut Core) -> bool {
+    udp.receive(inbox);
+    if inbox.is_empty() {
+        return false;
+    }
+    let now = poll::now();
+    for (from, datagram) in inbox.datagrams() {
+        if let Some(reply) = core.handle_datagram(now, from, datagram) {
+            udp.send(from, 0, [reply].into_iter());
+        }
+    }
+    true
+}
+
+fn answer_questions(udp: &mut Udp, inbox: &mut Inbox, ud: &Ud) {
+    udp.take_bounces(|_, _| {});
+    udp.receive(inbox);
+    for (from, datagram) in inbox.datagrams() {
+        if let Some(reply) = locate::answer(datagram, ud.address(), &mut [0; _]) {
+            udp.send(from, 0, [reply].into_iter());
+        }
+    }
+}

@@ -1,0 +1,36 @@
+//! The background thread that keeps an endpoint alive while its application is away.
+
+use sheetbend_core::{Duration, Instant};
+
+use super::Shared;
+use super::sleepers::Duty;
+use crate::os::poll::{self, PollSet};
+
+/// How often the keeper checks on a busy application. Telling it each time that a thread stops
+/// waiting would cost that thread a system call.
+pub(super) const TICK: Duration = Duration::from_millis(1);
+
+pub(super) fn run(shared: &Shared) {
+    let (mut set, mut was_woken) = (PollSet::default(), false);
+    loop {
+        let mut state = shared.lock();
+        if state.is_stopped {
+            return;
+        }
+        let (duty, was_watching) = state.sleepers.review_duty();
+        let now = poll::now();
+        // Traffic that woke the keeper is left for an application that has come back.
+        if duty == Duty::Watching || now >= state.next_deadline() || (was_woken && !was_watching) {
+            state.receive(&set);
+            state.serve_own_timers(now);
+            state.settle();
+        }
+        let next_check = if duty == Duty::Checking { now + TICK } else { Instant::NEVER };
+        let until = state.next_deadline().min(next_check);
+        set.clear();
+        duty.sources().iter().for_each(|&sources| state.add_sources(&mut set, sources));
+        state.sleepers.keeper_sleeps(&mut set, until);
+        drop(state);
+        was_woken = set.wait(until).unwrap_or(false);
+    }
+}

@@ -1,0 +1,159 @@
+//! Who is waiting for what, and how each is woken.
+
+use std::io;
+use std::thread::{self, Thread};
+
+use sheetbend_core::{Duration, Instant};
+
+use super::Sources;
+use crate::os::poll::{Bell, PollSet};
+
+/// How late the keeper may be with a timer, rather than be woken to reconsider.
+const LATENESS: Duration = Duration::from_micros(100);
+
+/// What a call waits for. The numbers are slots in the core's tables.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Topic {
+    /// Bytes or the end of a stream. It is apart so that acknowledgements wake no reader.
+    Readable(usize),
+    /// Anything else about a connection or a large message.
+    Connection(usize),
+    Listener(usize),
+    Peer(usize),
+    AnyPeer,
+}
+
+/// The waiting thread that sleeps on the descriptors, and reads them for everyone.
+struct Leader {
+    topic: Topic,
+    is_woken: bool,
+    is_asleep: bool,
+}
+
+/// What the keeper last decided.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Duty {
+    /// Application threads have been leading. It looks again shortly.
+    Checking,
+    /// A leader has been asleep for a while, and will say when it leaves.
+    Resting,
+    /// The application is away, so it reads the descriptors itself.
+    Watching,
+}
+
+pub(super) struct Sleepers {
+    leader: Option<Leader>,
+    leader_bell: Bell,
+    parked: Vec<(Topic, Thread)>,
+    /// A thread has taken the lead since the keeper last looked.
+    was_led: bool,
+    duty: Duty,
+    keeper_bell: Bell,
+    keeper_wakes_at: Instant,
+}
+
+impl Sleepers {
+    pub(super) fn new() -> io::Result<Self> {
+        Ok(Self {
+            leader: None,
+            leader_bell: Bell::new()?,
+            parked: Vec::new(),
+            was_led: false,
+            duty: Duty::Checking,
+            keeper_bell: Bell::new()?,
+            keeper_wakes_at: Instant::ZERO,
+        })
+    }
+
+    pub(super) fn wake(&mut self, topic: Topic) {
+        self.wake_if(|wanted| wanted == topic);
+    }
+
+    pub(super) fn wake_if(&mut self, is_meant: impl Fn(Topic) -> bool) {
+        if let Some(leader) = self.leader.as_mut().filter(|it| !it.is_woken && is_meant(it.topic)) {
+            leader.is_woken = true;
+            if leader.is_asleep {
+                self.leader_bell.ring();
+            }
+        }
+        for (_, thread) in self.parked.extract_if(.., |(topic, _)| is_meant(*topic)) {
+            thread.unpark();
+        }
+    }
+
+    /// Makes this thread the leader if there is none, and says so. Otherwise it is to park.
+    pub(super) fn join(&mut self, topic: Topic) -> bool {
+        if self.leader.is_some() {
+            self.parked.push((topic, thread::current()));
+            return false;
+        }
+        self.leader = Some(Leader { topic, is_woken: false, is_asleep: false });
+        self.was_led = true;
+        true
+    }
+
+    /// Whether the leader may sleep, because nothing has woken it since it joined.
+    pub(super) fn fall_asleep(&mut self, set: &mut PollSet) -> bool {
+        set.add(&self.leader_bell);
+        self.leader.as_mut().filter(|it| !it.is_woken).map(|it| it.is_asleep = true).is_some()
+    }
+
+    pub(super) fn stop_leading(&mut self) {
+        if self.leader.take().is_some_and(|leader| leader.is_asleep && leader.is_woken) {
+            self.leader_bell.silence();
+        }
+    }
+
+    pub(super) fn stop_parking(&mut self) {
+        let this = thread::current().id();
+        self.parked.retain(|(_, thread)| thread.id() != this);
+    }
+
+    /// A thread that waited is leaving. Someone must go on reading the descriptors.
+    pub(super) fn hand_over(&mut self) {
+        match (&self.leader, self.parked.last()) {
+            (None, Some((_, thread))) => thread.unpark(),
+            (None, None) if self.duty == Duty::Resting => self.rouse_keeper(),
+            _ => {}
+        }
+    }
+
+    /// Makes sure that the keeper looks again by `deadline`.
+    #[inline]
+    pub(super) fn remind_keeper(&mut self, deadline: Instant) {
+        if deadline + LATENESS < self.keeper_wakes_at {
+            self.rouse_keeper();
+        }
+    }
+
+    pub(super) fn rouse_keeper(&mut self) {
+        if std::mem::take(&mut self.keeper_wakes_at) != Instant::ZERO {
+            self.keeper_bell.ring();
+        }
+    }
+
+    /// The keeper has woken, and decides what to do next. It also learns whether it was watching.
+    pub(super) fn review_duty(&mut self) -> (Duty, bool) {
+        let was_watching = self.duty == Duty::Watching;
+        if std::mem::take(&mut self.keeper_wakes_at) == Instant::ZERO {
+            self.keeper_bell.silence();
+        }
+        self.duty = match (std::mem::take(&mut self.was_led), &self.leader) {
+            (true, _) => Duty::Checking,
+            (false, Some(_)) => Duty::Resting,
+            (false, None) => Duty::Watching,
+        };
+        (self.duty, was_watching)
+    }
+
+    pub(super) fn keeper_sleeps(&mut self, set: &mut PollSet, until: Instant) {
+        set.add(&self.keeper_bell);
+        self.keeper_wakes_at = until;
+    }
+}
+
+impl Duty {
+    pub(super) fn sources(self) -> &'static [Sources] {
+        if self == Self::Watching { &[Sources::Rare, Sources::Traffic] } else { &[Sources::Rare] }
+    }
+}

@@ -1,0 +1,110 @@
+//! Time, and sleeping until a descriptor is ready.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::fd::{AsRawFd, FromRawFd, RawFd};
+use std::ptr;
+use std::time::Duration;
+
+use sheetbend_core::Instant;
+
+/// The monotonic clock.
+#[inline]
+pub(crate) fn now() -> Instant {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: The pointer is to a live `timespec`.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
+    Instant::from_nanos(time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
+}
+
+/// The deadline that a timeout starting now gives.
+#[inline]
+pub(crate) fn after(timeout: Option<Duration>) -> Instant {
+    timeout.map_or(Instant::NEVER, |timeout| now() + timeout.into())
+}
+
+/// Descriptors to sleep on, and afterwards which of them are ready. It can be used again.
+#[derive(Default)]
+pub(crate) struct PollSet(Vec<libc::pollfd>);
+
+impl PollSet {
+    pub(crate) fn clear(&mut self) {
+        self.0.clear();
+    }
+
+    pub(crate) fn add(&mut self, source: &impl AsRawFd) {
+        self.0.push(libc::pollfd { fd: source.as_raw_fd(), events: libc::POLLIN, revents: 0 });
+    }
+
+    pub(crate) fn add_with_output(&mut self, source: &impl AsRawFd, has_output: bool) {
+        let events = if has_output { libc::POLLIN | libc::POLLOUT } else { libc::POLLIN };
+        self.0.push(libc::pollfd { fd: source.as_raw_fd(), events, revents: 0 });
+    }
+
+    /// Sleeps until one is ready, a signal comes or the deadline passes, and says whether one is.
+    pub(crate) fn wait(&mut self, deadline: Instant) -> io::Result<bool> {
+        let timeout = (deadline != Instant::NEVER).then(|| {
+            let left = Duration::from(deadline - now());
+            libc::timespec {
+                tv_sec: left.as_secs().min(1 << 30) as _,
+                tv_nsec: left.subsec_nanos() as _,
+            }
+        });
+        let timeout = timeout.as_ref().map_or(ptr::null(), ptr::from_ref);
+        // SAFETY: The pointer and count describe the vector, and the timeout is null or live.
+        match unsafe { libc::ppoll(self.0.as_mut_ptr(), self.0.len() as _, timeout, ptr::null()) } {
+            ready @ 0.. => Ok(ready > 0),
+            _ => match io::Error::last_os_error() {
+                error if error.kind() == io::ErrorKind::Interrupted => Ok(false),
+                error => Err(error),
+            },
+        }
+    }
+
+    pub(crate) fn is_ready(&self, source: &impl AsRawFd) -> bool {
+        self.events(source.as_raw_fd()) != 0
+    }
+
+    /// Whether a read is worth trying: it is ready, or was not watched.
+    pub(crate) fn may_be_ready(&self, source: &impl AsRawFd) -> bool {
+        self.0.iter().all(|entry| entry.fd != source.as_raw_fd() || entry.revents != 0)
+    }
+
+    pub(crate) fn has_error(&self, source: &impl AsRawFd) -> bool {
+        self.events(source.as_raw_fd()) & libc::POLLERR != 0
+    }
+
+    fn events(&self, fd: RawFd) -> libc::c_short {
+        self.0.iter().find(|entry| entry.fd == fd).map_or(0, |entry| entry.revents)
+    }
+}
+
+/// Wakes a thread that sleeps in a [`PollSet`].
+pub(crate) struct Bell(File);
+
+impl Bell {
+    pub(crate) fn new() -> io::Result<Self> {
+        // SAFETY: The call takes no pointers.
+        match unsafe { libc::eventfd(0, libc::EFD_NONBLOCK | libc::EFD_CLOEXEC) } {
+            // SAFETY: The descriptor is new, so nothing else owns it.
+            fd @ 0.. => Ok(Self(unsafe { File::from_raw_fd(fd) })),
+            _ => Err(io::Error::last_os_error()),
+        }
+    }
+
+    pub(crate) fn ring(&self) {
+        // It fails only if it is ringing already.
+        let _ = (&self.0).write(&1u64.to_ne_bytes());
+    }
+
+    pub(crate) fn silence(&self) {
+        // It fails only if it is silent already.
+        let _ = (&self.0).read(&mut [0; 8]);
+    }
+}
+
+impl AsRawFd for Bell {
+    fn as_raw_fd(&self) -> RawFd {
+        self.0.as_raw_fd()
+    }
+}

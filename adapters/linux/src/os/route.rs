@@ -1,0 +1,71 @@
+//! What the routing table says about a destination.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::os::fd::AsRawFd;
+use std::ptr;
+
+use libc::c_int;
+
+const ETHERNET_MTU: u16 = 1500;
+
+/// The largest UDP payload in an IP packet of `mtu` bytes.
+fn payload(mtu: u16, is_ipv6: bool) -> u16 {
+    mtu.saturating_sub(if is_ipv6 { 48 } else { 28 })
+}
+
+/// The datagram size that needs no jumbo frames.
+pub(crate) fn default_mtu(local: &SocketAddr) -> u16 {
+    payload(ETHERNET_MTU, local.is_ipv6())
+}
+
+pub(crate) struct Route {
+    /// Connected to the destination, so that it hears ICMP errors.
+    pub(crate) socket: UdpSocket,
+    /// The address that packets would leave from, with port 0.
+    pub(crate) local: SocketAddr,
+}
+
+impl Route {
+    /// Looks the route up. Nothing is sent.
+    pub(crate) fn to(remote: SocketAddr, from: Option<IpAddr>) -> io::Result<Self> {
+        let any = if remote.is_ipv4() {
+            Ipv4Addr::UNSPECIFIED.into()
+        } else {
+            Ipv6Addr::UNSPECIFIED.into()
+        };
+        let explain = |what: String| {
+            move |cause: io::Error| io::Error::new(cause.kind(), format!("{what}: {cause}"))
+        };
+        let from = from.unwrap_or(any);
+        let socket =
+            UdpSocket::bind((from, 0)).map_err(explain(format!("cannot send from {from}")))?;
+        socket.connect(remote).map_err(explain(format!("no route to {remote}")))?;
+        let mut local = socket.local_addr()?;
+        local.set_port(0);
+        Ok(Self { socket, local })
+    }
+
+    /// The default datagram size, or less if the route needs it.
+    pub(crate) fn mtu(&self) -> u16 {
+        let is_ipv6 = self.local.is_ipv6();
+        let (level, name) = if is_ipv6 {
+            (libc::IPPROTO_IPV6, libc::IPV6_MTU)
+        } else {
+            (libc::IPPROTO_IP, libc::IP_MTU)
+        };
+        let (mut mtu, mut length) =
+            (c_int::from(ETHERNET_MTU), size_of::<c_int>() as libc::socklen_t);
+        // SAFETY: The pointers are to live locals. On failure the kernel leaves them alone.
+        unsafe {
+            libc::getsockopt(
+                self.socket.as_raw_fd(),
+                level,
+                name,
+                ptr::from_mut(&mut mtu).cast(),
+                &mut length,
+            )
+        };
+        payload(mtu.clamp(576, ETHERNET_MTU.into()) as u16, is_ipv6)
+    }
+}

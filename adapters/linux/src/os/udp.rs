@@ -1,0 +1,308 @@
+//! A UDP socket with segmentation offload (GSO) and receive offload (GRO) where the kernel has them.
+
+use std::io;
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::os::fd::{AsRawFd, RawFd};
+use std::time::Duration;
+use std::{array, ptr};
+
+use libc::c_int;
+use sheetbend_core::Address;
+use socket2::{Domain, Socket, Type};
+
+use super::message::{Control, Name, header};
+use super::route::Route;
+use crate::Error;
+
+/// The kernel's limits for one offloaded send.
+const MAX_SEGMENTS: usize = 64;
+const MAX_BYTES: usize = 65_507;
+
+/// Receives for one system call. More would only push the buffers out of the cache.
+const BATCH: usize = 4;
+const RECEIVE_SIZE: usize = 1 << 16;
+
+/// Asked for; the kernel cuts it down to `net.core.rmem_max` and `wmem_max`.
+const SOCKET_BUFFER: usize = 4 << 20;
+
+/// The most local addresses that a wildcard socket replies from. A loopback network has millions.
+const MAX_LOCALS: usize = 1024;
+
+pub(crate) struct Udp {
+    socket: Socket,
+    local: SocketAddr,
+    has_gso: bool,
+    /// The local addresses that have been dialled. `Address::via` counts them from one.
+    locals: Vec<[u8; 16]>,
+    /// A call reported an ICMP error, so the error queue should be read.
+    has_errors: bool,
+}
+
+/// What one receive brought.
+pub(crate) struct Inbox {
+    bytes: Box<[u8]>,
+    /// The source, length and segment size of each buffer that was filled.
+    filled: Vec<(Address, usize, usize)>,
+}
+
+impl Inbox {
+    pub(crate) fn new() -> Self {
+        Self { bytes: vec![0; BATCH * RECEIVE_SIZE].into(), filled: Vec::with_capacity(BATCH) }
+    }
+
+    pub(crate) fn datagrams(&self) -> impl Iterator<Item = (&Address, &[u8])> {
+        self.filled.iter().zip(self.bytes.chunks(RECEIVE_SIZE)).flat_map(
+            |((from, length, segment), bytes)| {
+                bytes[..*length].chunks(*segment).map(move |datagram| (from, datagram))
+            },
+        )
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.filled.is_empty()
+    }
+}
+
+impl Udp {
+    pub(crate) fn bind(address: SocketAddr, offload: bool) -> Result<Self, Error> {
+        Self::open(address, offload).map_err(|cause| Error::Bind { address, cause })
+    }
+
+    fn open(address: SocketAddr, offload: bool) -> io::Result<Self> {
+        let socket = Socket::new(Domain::for_address(address), Type::DGRAM, None)?;
+        socket.set_recv_buffer_size(SOCKET_BUFFER)?;
+        socket.set_send_buffer_size(SOCKET_BUFFER)?;
+        // A full device queue is worth a short wait; after that, the datagram counts as lost.
+        socket.set_write_timeout(Some(Duration::from_millis(5)))?;
+        set_option(&socket, libc::IPPROTO_IP, libc::IP_RECVERR, 1)?;
+        let is_wildcard = address.ip().is_unspecified().into();
+        if address.is_ipv6() {
+            socket.set_only_v6(false)?;
+            set_option(&socket, libc::IPPROTO_IPV6, libc::IPV6_RECVERR, 1)?;
+            set_option(&socket, libc::IPPROTO_IPV6, libc::IPV6_RECVPKTINFO, is_wildcard)?;
+        } else {
+            set_option(&socket, libc::IPPROTO_IP, libc::IP_PKTINFO, is_wildcard)?;
+        }
+        let has_gso = offload && set_option(&socket, libc::SOL_UDP, libc::UDP_SEGMENT, 0).is_ok();
+        // Without it, datagrams simply come one at a time.
+        let _ = set_option(&socket, libc::SOL_UDP, libc::UDP_GRO, offload.into());
+        socket.bind(&address.into())?;
+        let local = socket.local_addr()?.as_socket().unwrap_or(address);
+        Ok(Self { socket, local, has_gso, locals: Vec::new(), has_errors: false })
+    }
+
+    pub(crate) fn local_addr(&self) -> SocketAddr {
+        self.local
+    }
+
+    /// Whether `address` is of a family that this socket can send to.
+    pub(crate) fn can_reach(&self, address: &SocketAddr) -> bool {
+        self.local.ip().to_canonical().is_ipv4() == address.ip().to_canonical().is_ipv4()
+            || self.local.ip() == Ipv6Addr::UNSPECIFIED
+    }
+
+    /// The local address that traffic with `remote` uses.
+    pub(crate) fn local_ip_for(&self, remote: &Address) -> io::Result<IpAddr> {
+        match self.via(remote) {
+            Some(&local) => Ok(Ipv6Addr::from(local).to_canonical()),
+            None if self.local.ip().is_unspecified() => {
+                Ok(Route::to(remote.to_socket_address(), None)?.local.ip())
+            }
+            None => Ok(self.local.ip()),
+        }
+    }
+
+    fn via(&self, remote: &Address) -> Option<&[u8; 16]> {
+        self.locals.get(usize::from(remote.via).checked_sub(1)?)
+    }
+
+    /// How many datagrams of `size` bytes one send takes.
+    pub(crate) fn max_datagrams(size: u16) -> usize {
+        (MAX_BYTES / usize::from(size)).min(MAX_SEGMENTS)
+    }
+
+    /// Sends datagrams that all have the first one's size, except perhaps the last. One that
+    /// cannot be sent is lost, like any other.
+    pub(crate) fn send<'d>(
+        &mut self,
+        to: &Address,
+        traffic_class: u8,
+        datagrams: impl Iterator<Item = &'d [u8]>,
+    ) {
+        let mut run = [&[][..]; MAX_SEGMENTS];
+        let count = run.iter_mut().zip(datagrams).map(|(slot, datagram)| *slot = datagram).count();
+        let run = &run[..count];
+        if self.has_gso && count > 1 {
+            match self.send_run(to, traffic_class, run).map_err(|error| error.raw_os_error()) {
+                // The device cannot checksum segments.
+                Err(Some(libc::EIO)) => self.has_gso = false,
+                // The route needs fragments, which offload cannot make.
+                Err(Some(libc::EINVAL | libc::EMSGSIZE)) => {}
+                _ => return,
+            }
+        }
+        for datagram in run.chunks(1) {
+            let _ = self.send_run(to, traffic_class, datagram);
+        }
+    }
+
+    fn send_run(&mut self, to: &Address, traffic_class: u8, run: &[&[u8]]) -> io::Result<()> {
+        let mut parts = [libc::iovec { iov_base: ptr::null_mut(), iov_len: 0 }; MAX_SEGMENTS];
+        let mut count = 0;
+        for datagram in run {
+            let start = datagram.as_ptr().cast_mut().cast::<libc::c_void>();
+            match parts[..count].last_mut() {
+                // The kernel copies one long part faster than many short ones.
+                Some(last) if last.iov_base.wrapping_byte_add(last.iov_len) == start => {
+                    last.iov_len += datagram.len()
+                }
+                _ => {
+                    parts[count] = libc::iovec { iov_base: start, iov_len: datagram.len() };
+                    count += 1;
+                }
+            }
+        }
+        let mut control = Control::EMPTY;
+        if let [first, _, ..] = run {
+            control.push(libc::SOL_UDP, libc::UDP_SEGMENT, &(first.len() as u16).to_ne_bytes());
+        }
+        if let Some(local) = self.via(to) {
+            control.push_source(self.local.is_ipv6(), local);
+        }
+        if traffic_class != 0 {
+            let (level, kind) = match to.to_socket_address() {
+                SocketAddr::V4(_) => (libc::IPPROTO_IP, libc::IP_TOS),
+                SocketAddr::V6(_) => (libc::IPPROTO_IPV6, libc::IPV6_TCLASS),
+            };
+            control.push(level, kind, &c_int::from(traffic_class).to_ne_bytes());
+        }
+        let mut name = Name::new(self.local.is_ipv6(), to);
+        let header = header(&mut name, &mut parts[..count], &mut control, false);
+        let mut is_retry = false;
+        // SAFETY: The header points at live locals, and the parts at the borrowed datagrams,
+        // which the kernel only reads.
+        while unsafe { libc::sendmsg(self.as_raw_fd(), &header, 0) } < 0 {
+            let error = io::Error::last_os_error();
+            // An ICMP error about any earlier datagram fails one call, whoever it is to.
+            self.has_errors = true;
+            if std::mem::replace(&mut is_retry, true) || error.kind() == io::ErrorKind::WouldBlock {
+                return Err(error);
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes what is waiting, without blocking.
+    pub(crate) fn receive(&mut self, inbox: &mut Inbox) {
+        let (mut names, mut controls) = ([Name::default(); BATCH], [Control::EMPTY; BATCH]);
+        let mut buffers = inbox.bytes.chunks_mut(RECEIVE_SIZE);
+        let mut parts: [_; BATCH] = array::from_fn(|_| [part(buffers.next().unwrap_or_default())]);
+        let mut rooms = names.iter_mut().zip(&mut parts).zip(&mut controls);
+        let mut headers: [_; BATCH] = array::from_fn(|_| {
+            let ((name, parts), control) = rooms.next().expect("the arrays are equally long");
+            libc::mmsghdr { msg_hdr: header(name, parts, control, true), msg_len: 0 }
+        });
+        let mut receive = || {
+            // SAFETY: Each header points at its own live name, control room and part of the inbox.
+            let count = unsafe {
+                libc::recvmmsg(
+                    self.socket.as_raw_fd(),
+                    headers.as_mut_ptr(),
+                    BATCH as _,
+                    libc::MSG_DONTWAIT as _,
+                    ptr::null_mut(),
+                )
+            };
+            usize::try_from(count).ok().or_else(|| {
+                (io::Error::last_os_error().kind() == io::ErrorKind::WouldBlock).then_some(0)
+            })
+        };
+        let count = receive().or_else(|| {
+            self.has_errors = true;
+            receive()
+        });
+        inbox.filled.clear();
+        for ((header, name), control) in
+            headers.iter().zip(&names).zip(&mut controls).take(count.unwrap_or(0))
+        {
+            control.length = header.msg_hdr.msg_controllen as _;
+            let segment =
+                control.find(libc::SOL_UDP, libc::UDP_GRO).and_then(|data| data.first_chunk());
+            let segment =
+                segment.map_or(RECEIVE_SIZE, |&size| c_int::from_ne_bytes(size).max(1) as usize);
+            let via = control.destination().map_or(0, |local| self.number_local(local));
+            inbox.filled.push((
+                Address { via, ..name.address() },
+                header.msg_len as usize,
+                segment,
+            ));
+        }
+    }
+
+    fn number_local(&mut self, local: [u8; 16]) -> u16 {
+        let known = self.locals.iter().position(|known| *known == local);
+        if known.is_none() && self.locals.len() == MAX_LOCALS {
+            return 0;
+        }
+        let position = known.unwrap_or_else(|| {
+            self.locals.push(local);
+            self.locals.len() - 1
+        });
+        position as u16 + 1
+    }
+
+    pub(crate) fn has_errors(&self) -> bool {
+        self.has_errors
+    }
+
+    /// Empties the error queue, and reports each datagram that found no port.
+    pub(crate) fn take_bounces(&mut self, mut report: impl FnMut(&Address, &[u8])) {
+        self.has_errors = false;
+        loop {
+            let (mut name, mut control, mut quoted) = (Name::default(), Control::EMPTY, [0; 128]);
+            let mut parts = [part(&mut quoted)];
+            let mut header = header(&mut name, &mut parts, &mut control, true);
+            // SAFETY: The header points at live locals.
+            let length = unsafe {
+                libc::recvmsg(
+                    self.as_raw_fd(),
+                    &mut header,
+                    libc::MSG_ERRQUEUE | libc::MSG_DONTWAIT,
+                )
+            };
+            let Ok(length) = usize::try_from(length) else { return };
+            control.length = header.msg_controllen as _;
+            let error = control.find(libc::IPPROTO_IP, libc::IP_RECVERR);
+            let error = error.or_else(|| control.find(libc::IPPROTO_IPV6, libc::IPV6_RECVERR));
+            if error.is_some_and(|error| error.starts_with(&libc::ECONNREFUSED.to_ne_bytes())) {
+                report(&name.address(), &quoted[..length]);
+            }
+        }
+    }
+}
+
+impl AsRawFd for Udp {
+    fn as_raw_fd(&self) -> RawFd {
+        self.socket.as_raw_fd()
+    }
+}
+
+fn part(buffer: &mut [u8]) -> libc::iovec {
+    libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() }
+}
+
+fn set_option(socket: &Socket, level: c_int, name: c_int, value: c_int) -> io::Result<()> {
+    // SAFETY: The pointer and length describe `value`.
+    match unsafe {
+        libc::setsockopt(
+            socket.as_raw_fd(),
+            level,
+            name,
+            ptr::from_ref(&value).cast(),
+            size_of::<c_int>() as _,
+        )
+    } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}

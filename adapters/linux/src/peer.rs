@@ -1,0 +1,295 @@
+//! Peers, and the tagged messages between them.
+
+use std::time::Duration;
+
+use sheetbend_core::{
+    Departure, Error as CoreError, Filter, Instant, PeerId, PeerInfo, Received, TransferId,
+};
+
+use crate::address::Place;
+use crate::driver::{Attempted, Fate, Outcome, State, Topic};
+use crate::os::poll;
+use crate::{Address, Endpoint, Error, ToAddress};
+
+/// One incarnation of another endpoint. Once it has gone, every call on it fails with the reason,
+/// and [`Endpoint::peer`] gives the next incarnation.
+#[derive(Clone, Debug)]
+pub struct Peer {
+    endpoint: Endpoint,
+    id: PeerId,
+    fate: Fate,
+}
+
+/// A message that has been received.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Message {
+    /// Who sent it.
+    pub peer: Peer,
+    /// Its tag.
+    pub tag: u64,
+    /// How much of the buffer it fills.
+    pub len: usize,
+}
+
+/// A message that goes on being sent while its endpoint lives.
+#[derive(Debug)]
+#[must_use = "only `wait` tells whether the message arrived"]
+pub struct Sending {
+    peer: Peer,
+    large: Option<(TransferId, Outcome)>,
+}
+
+/// Peers and messages.
+impl Endpoint {
+    /// The endpoint at `address`, once it has answered. The name in the address is ignored.
+    pub fn peer(&self, address: impl ToAddress) -> Result<Peer, Error> {
+        self.find(&address.to_address()?, |address, deadline| self.reach(address, deadline))
+    }
+
+    /// Records where the peer called `name` is, without greeting it. If it was elsewhere, the
+    /// peer there is released.
+    pub fn add_name(&self, name: u64, address: impl ToAddress) -> Result<(), Error> {
+        self.find(&address.to_address()?, |address, _| {
+            Ok(self.driver().with(|state| state.core.add_name(name, address))?)
+        })
+    }
+
+    /// Forgets `name`, and releases its peer.
+    pub fn remove_name(&self, name: u64) -> Result<(), Error> {
+        Ok(self.driver().with(|state| state.core.remove_name(name))?)
+    }
+
+    /// The present incarnation of the peer called `name`, once it has answered.
+    pub fn peer_named(&self, name: u64) -> Result<Peer, Error> {
+        self.reach(self.driver().with(|state| state.core.address_of(name))?, Instant::NEVER)
+    }
+
+    /// Limits how long a receive waits for a message to match. With zero it does not wait.
+    pub fn set_recv_timeout(&self, timeout: Option<Duration>) {
+        self.0.recv_timeout.set(timeout);
+    }
+
+    /// Receives the next message from any peer with `tag`, or with any tag for `None`.
+    pub fn recv(&self, tag: impl Into<Option<u64>>, buffer: &mut [u8]) -> Result<Message, Error> {
+        self.receive(Filter { peer: None, tag: tag.into() }, buffer, || Ok(()))
+    }
+
+    /// `check` can end the wait while nothing matches. It is called whenever a peer has news.
+    #[inline]
+    pub(crate) fn receive(
+        &self,
+        filter: Filter,
+        buffer: &mut [u8],
+        check: impl Fn() -> Attempted<()>,
+    ) -> Result<Message, Error> {
+        let topic = filter.peer.map_or(Topic::AnyPeer, |peer| Topic::Peer(peer.index()));
+        let (envelope, transfer, fate) =
+            self.driver().wait(topic, self.0.recv_timeout.get(), |state| {
+                let (envelope, transfer) = match state.core.receive(filter, buffer) {
+                    Ok(Received::Whole(envelope)) => (envelope, None),
+                    Ok(Received::Started(envelope, transfer)) => (envelope, Some(transfer)),
+                    Err(CoreError::WouldBlock) => return check().and(Err(CoreError::WouldBlock)),
+                    Err(error) => return Err(error),
+                };
+                Ok((envelope, transfer, state.fate(envelope.peer)))
+            })?;
+        if let Some(transfer) = transfer {
+            self.see_through(transfer, |state| state.core.pull(transfer, buffer))?;
+        }
+        let peer = Peer { endpoint: self.clone(), id: envelope.peer, fate };
+        Ok(Message { peer, tag: envelope.tag, len: envelope.size as usize })
+    }
+
+    fn see_through(
+        &self,
+        transfer: TransferId,
+        step: impl FnMut(&mut State) -> Attempted<()>,
+    ) -> Result<(), Error> {
+        let outcome = self.driver().wait(Topic::Connection(transfer.index()), None, step);
+        outcome.inspect_err(|_| self.driver().with(|state| state.core.cancel(transfer)))
+    }
+
+    fn find<T>(
+        &self,
+        address: &Address,
+        mut found: impl FnMut(sheetbend_core::Address, Instant) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        if let Place::Host { port: None, .. } = address.place {
+            return Err(Error::Unsuitable(
+                "only a connection can do without a port; add one to the address",
+            ));
+        }
+        self.search(address, poll::after(Some(self.0.options.timeout)), |it| {
+            found(it.address, it.deadline)
+        })
+    }
+
+    fn reach(&self, address: sheetbend_core::Address, deadline: Instant) -> Result<Peer, Error> {
+        let (peer, is_new) = self.dial(address)?;
+        let outcome = peer.join(deadline);
+        if outcome.is_err() && is_new {
+            peer.release();
+        }
+        outcome.map(|()| peer)
+    }
+
+    /// The peer at `address`, and whether this call is what greets it.
+    pub(crate) fn dial(&self, address: sheetbend_core::Address) -> Result<(Peer, bool), Error> {
+        self.driver().with(|state| {
+            let known = state.core.peer_count();
+            let id = state.core.dial(poll::now(), address)?;
+            Ok((Peer::new(self, state, id), state.core.peer_count() > known))
+        })
+    }
+}
+
+impl Peer {
+    pub(crate) fn new(endpoint: &Endpoint, state: &mut State, id: PeerId) -> Self {
+        Self { endpoint: endpoint.clone(), id, fate: state.fate(id) }
+    }
+
+    /// Sends a message. One that fits in a datagram is queued, and [`Self::flush`] confirms it.
+    /// A larger one goes straight into the receiver's buffer, so the call lasts until it has been
+    /// received, unless it is to this endpoint itself.
+    #[inline]
+    pub fn send(&self, tag: u64, message: &[u8]) -> Result<(), Error> {
+        let transfer = self.wait(None, |state| match state.send(self.id, tag, message)? {
+            Some(transfer) if state.core.peer_info(self.id)?.is_self => {
+                state.adopt(transfer, message.to_vec());
+                Ok(None)
+            }
+            transfer => Ok(transfer),
+        })?;
+        let Some(transfer) = transfer else { return Ok(()) };
+        self.endpoint
+            .see_through(transfer, |state| state.core.push(transfer, message))
+            .map_err(unknown)
+    }
+
+    /// Sends a message without waiting for it to be received, so that two ends can both send large
+    /// ones first.
+    pub fn start_send(&self, tag: u64, mut message: Vec<u8>) -> Result<Sending, Error> {
+        let large = self.wait(None, |state| {
+            let transfer = state.send(self.id, tag, &message)?;
+            Ok(transfer
+                .map(|transfer| (transfer, state.adopt(transfer, std::mem::take(&mut message)))))
+        })?;
+        Ok(Sending { peer: self.clone(), large })
+    }
+
+    /// Waits until the peer has every small message sent so far.
+    pub fn flush(&self) -> Result<(), Error> {
+        let ticket = self.wait(None, |state| state.last_ticket(self.id));
+        let outcome = ticket.and_then(|it| {
+            it.map_or(Ok(()), |it| self.wait(None, |state| state.core.poll_ticket(it)))
+        });
+        match (outcome, self.fate.get()) {
+            (Err(_), Some((_, 0))) => Ok(()),
+            (Err(_), Some(&(cause, messages))) => Err(Error::DeliveryUnknown { messages, cause }),
+            (outcome, _) => outcome,
+        }
+    }
+
+    /// Receives this peer's next message with `tag`, or with any tag for `None`. Those that it sent
+    /// before it went can still be received.
+    #[inline]
+    pub fn recv(&self, tag: impl Into<Option<u64>>, buffer: &mut [u8]) -> Result<Message, Error> {
+        let filter = Filter { peer: Some(self.id), tag: tag.into() };
+        self.endpoint.receive(filter, buffer, || Ok(())).map_err(|error| self.explain(error))
+    }
+
+    /// The time of one round trip. A ping that is lost is repeated.
+    pub fn ping(&self) -> Result<Duration, Error> {
+        self.wait(None, |state| state.start_ping(self.id))?;
+        self.wait(None, |state| state.poll_pong(self.id))
+    }
+
+    /// Its address.
+    pub fn addr(&self) -> Result<Address, Error> {
+        Ok(self.endpoint.describe(&self.info()?.address))
+    }
+
+    /// Its name, datagram size, round-trip time and window.
+    pub fn info(&self) -> Result<PeerInfo, Error> {
+        self.wait(None, |state| state.core.peer_info(self.id))
+    }
+
+    /// Why it has gone, if it has. [`Departure::is_orderly`] tells an end from a loss.
+    pub fn departure(&self) -> Option<Departure> {
+        self.fate.get().map(|&(cause, _)| cause)
+    }
+
+    /// Parts with it in order, without waiting. Small messages already sent still go; streams with
+    /// it break. Merely dropping a `Peer` does nothing.
+    pub fn release(&self) {
+        self.endpoint.driver().with(|state| state.core.release(self.id));
+    }
+
+    /// Waits for the handshake.
+    pub(crate) fn join(&self, deadline: Instant) -> Result<(), Error> {
+        let timeout = (deadline != Instant::NEVER).then(|| (deadline - poll::now()).into());
+        let outcome = self.wait(timeout, |state| match state.core.peer_info(self.id)? {
+            PeerInfo { departure: Some(cause), .. } => Err(CoreError::Peer(cause)),
+            PeerInfo { mtu: 0, .. } => Err(CoreError::WouldBlock),
+            _ => Ok(()),
+        });
+        outcome.map_err(|error| {
+            if matches!(error, Error::TimedOut) {
+                Error::Peer(Departure::Unanswered)
+            } else {
+                error
+            }
+        })
+    }
+
+    #[inline]
+    fn wait<T>(
+        &self,
+        timeout: Option<Duration>,
+        call: impl FnMut(&mut State) -> Attempted<T>,
+    ) -> Result<T, Error> {
+        self.endpoint
+            .driver()
+            .wait(Topic::Peer(self.id.index()), timeout, call)
+            .map_err(|error| self.explain(error))
+    }
+
+    /// The core forgets a peer once its departure is known here.
+    fn explain(&self, error: Error) -> Error {
+        match (error, self.departure()) {
+            (Error::Refused(CoreError::StaleHandle), Some(cause)) => Error::Peer(cause),
+            (error, _) => error,
+        }
+    }
+}
+
+impl PartialEq for Peer {
+    fn eq(&self, other: &Self) -> bool {
+        std::sync::Arc::ptr_eq(&self.fate, &other.fate)
+    }
+}
+
+impl Eq for Peer {}
+
+impl Sending {
+    /// Waits until the peer has the message.
+    pub fn wait(self) -> Result<(), Error> {
+        let Some((transfer, outcome)) = self.large else { return self.peer.flush() };
+        let poll = |_: &mut State| outcome.get().copied().unwrap_or(Err(CoreError::WouldBlock));
+        self.peer
+            .endpoint
+            .driver()
+            .wait(Topic::Connection(transfer.index()), None, poll)
+            .map_err(unknown)
+    }
+}
+
+/// A peer that goes during a large message may or may not have all of it.
+fn unknown(error: Error) -> Error {
+    if let Error::Peer(cause) = error {
+        Error::DeliveryUnknown { messages: 1, cause }
+    } else {
+        error
+    }
+}

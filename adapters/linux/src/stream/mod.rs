@@ -1,0 +1,225 @@
+//! Byte streams.
+
+mod halves;
+mod traits;
+
+use std::io::IoSlice;
+use std::net::Shutdown;
+use std::time::Duration;
+
+use sheetbend_core::{Attributes, ConnectionId, Error as CoreError, Reliability};
+
+pub use halves::{ReadHalf, WriteHalf};
+
+use crate::connect::Connection;
+use crate::driver::{Attempted, State, Topic};
+use crate::timeout::Timeout;
+use crate::{Address, DeviceInfo, Endpoint, Error, Options, Peer, ToAddress};
+
+/// A reliable byte stream, used like [`std::net::TcpStream`].
+///
+/// `&Stream` can be read and written too, so one thread can do each. A read gives zero only after
+/// the other end has finished and every byte has been read; a stream that is cut off gives an error.
+///
+/// Dropping it ends the stream and waits until the bytes are in the other end's memory, which never
+/// depends on the other application, so a process may exit straight afterwards. Use [`Self::close`]
+/// to learn whether they were read. A drop during a panic is an [abort](Self::abort).
+#[derive(Debug)]
+pub struct Stream {
+    connection: Connection,
+    remote: Address,
+    remote_attributes: Attributes,
+    read_timeout: Timeout,
+    write_timeout: Timeout,
+}
+
+impl Stream {
+    /// A stream with the default options: see [`Options::connect`].
+    pub fn connect(address: impl ToAddress) -> Result<Self, Error> {
+        Options::new().connect(address)
+    }
+
+    pub(crate) fn new(connection: Connection) -> Result<Self, Error> {
+        let (remote, remote_attributes) = connection.remote()?;
+        let (read_timeout, write_timeout) = Default::default();
+        Ok(Self { connection, remote, remote_attributes, read_timeout, write_timeout })
+    }
+
+    /// The endpoint that it belongs to.
+    pub fn endpoint(&self) -> &Endpoint {
+        &self.connection.endpoint
+    }
+
+    /// This end's address.
+    pub fn local_addr(&self) -> Address {
+        self.endpoint().local_addr()
+    }
+
+    /// The other end's address.
+    pub fn peer_addr(&self) -> Address {
+        self.remote.clone()
+    }
+
+    /// The other end's endpoint, for messages, unless it has gone.
+    pub fn peer(&self) -> Option<Peer> {
+        self.with(|state, id| {
+            let peer = state.core.connection_info(id).ok()?.peer?;
+            Some(Peer::new(self.endpoint(), state, peer))
+        })
+    }
+
+    /// The other end's attributes.
+    pub fn peer_attributes(&self) -> Attributes {
+        self.remote_attributes
+    }
+
+    /// The RDMA device that carries it, if one does.
+    pub fn device(&self) -> Option<DeviceInfo> {
+        self.with(|state, id| state.device(Some(id)))
+    }
+
+    /// Limits how long a read waits. With zero it does not wait. Timing out loses nothing.
+    pub fn set_read_timeout(&self, timeout: Option<Duration>) {
+        self.read_timeout.set(timeout);
+    }
+
+    /// Limits how long a write, a flush or a close waits, likewise.
+    pub fn set_write_timeout(&self, timeout: Option<Duration>) {
+        self.write_timeout.set(timeout);
+    }
+
+    /// Ends one direction or both, without waiting. Threads that are blocked on them return.
+    pub fn shutdown(&self, how: Shutdown) -> Result<(), Error> {
+        if how != Shutdown::Write {
+            self.with(State::stop_reading);
+        }
+        if how != Shutdown::Read {
+            self.with(State::finish)?;
+        }
+        Ok(())
+    }
+
+    /// Ends both directions, and succeeds if the other application reads everything that was
+    /// written. It waits for as long as that application is alive and still reading.
+    pub fn close(self) -> Result<(), Error> {
+        self.shutdown(Shutdown::Both)?;
+        self.wait_until_read()
+    }
+
+    /// Waits until the other application will read no more, as when it has reached the end, and
+    /// succeeds if it has read everything written so far. It fails as soon as the stream breaks.
+    pub fn wait_until_read(&self) -> Result<(), Error> {
+        self.writing(|state, id| state.poll_drained(id))
+    }
+
+    /// Breaks the stream at once, so that the other end gets an error and not an end.
+    pub fn abort(&self) {
+        self.with(State::abort);
+    }
+
+    /// Reads without consuming. [`Self::discard`] does the rest.
+    pub fn peek(&self, buffer: &mut [u8]) -> Result<usize, Error> {
+        self.reading(|state, id| state.peek(id, buffer))
+    }
+
+    /// Consumes up to `length` bytes that have arrived, and so returns their credit.
+    pub fn discard(&self, length: usize) {
+        self.with(|state, id| state.consume(id, length));
+    }
+
+    /// Room in the transport's own buffer, which is never empty. Fill some, then [`Self::commit`].
+    pub fn reserve(&mut self) -> Result<&mut [u8], Error> {
+        // SAFETY: The result borrows the stream exclusively.
+        unsafe { self.lend_room() }
+    }
+
+    /// Writes the first `length` bytes from [`Self::reserve`].
+    pub fn commit(&mut self, length: usize) -> Result<(), Error> {
+        self.commit_room(length)
+    }
+
+    /// Halves that can be moved to different threads. The stream is dropped with the last.
+    pub fn into_split(self) -> (ReadHalf, WriteHalf) {
+        halves::split(self)
+    }
+
+    /// # Safety
+    /// Nothing else may write, flush or finish while the result lives.
+    #[inline]
+    #[expect(clippy::mut_from_ref, reason = "the caller promises exclusion")]
+    unsafe fn lend_room(&self) -> Result<&mut [u8], Error> {
+        // SAFETY: The caller's promise, and the result borrows the stream, so it stays open.
+        self.writing(State::reserve).map(|loan| unsafe { loan.write() })
+    }
+
+    /// # Safety
+    /// Nothing else may read or consume while the result lives.
+    #[inline]
+    unsafe fn lend_unread(&self) -> Result<&[u8], Error> {
+        // SAFETY: As above.
+        self.reading(|state, id| state.lend_unread(id)).map(|loan| unsafe { loan.read() })
+    }
+
+    #[inline]
+    fn commit_room(&self, length: usize) -> Result<(), Error> {
+        self.writing(|state, id| {
+            state
+                .commit(id, length)
+                .map_err(|it| if it == CoreError::WouldBlock { CoreError::WrongState } else { it })
+        })
+    }
+
+    #[inline]
+    fn receive(&self, buffer: &mut [u8]) -> Result<usize, Error> {
+        self.reading(|state, id| state.read(id, buffer))
+    }
+
+    #[inline]
+    fn send(&self, pieces: &[IoSlice<'_>]) -> Result<usize, Error> {
+        self.writing(|state, id| state.write(id, pieces))
+    }
+
+    fn send_buffered(&self) -> Result<(), Error> {
+        let is_confirmed = self.remote_attributes.reliability == Reliability::Reception;
+        self.writing(|state, id| {
+            state.flush(id)?;
+            if is_confirmed { state.poll_delivered(id) } else { Ok(()) }
+        })
+    }
+
+    /// Whether a call would not block. One that would fail would not.
+    fn is_ready<T>(&self, call: impl FnOnce(&mut State, ConnectionId) -> Attempted<T>) -> bool {
+        !matches!(self.with(call), Err(CoreError::WouldBlock))
+    }
+
+    #[inline]
+    fn with<T>(&self, call: impl FnOnce(&mut State, ConnectionId) -> T) -> T {
+        self.endpoint().driver().with(|state| call(state, self.connection.id))
+    }
+
+    #[inline]
+    fn reading<T>(
+        &self,
+        call: impl FnMut(&mut State, ConnectionId) -> Attempted<T>,
+    ) -> Result<T, Error> {
+        self.connection.wait(Topic::Readable, self.read_timeout.get(), call)
+    }
+
+    #[inline]
+    fn writing<T>(
+        &self,
+        call: impl FnMut(&mut State, ConnectionId) -> Attempted<T>,
+    ) -> Result<T, Error> {
+        self.connection.wait(Topic::Connection, self.write_timeout.get(), call)
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        if !std::thread::panicking() && self.shutdown(Shutdown::Both).is_ok() {
+            // If this fails, the other end gets an error too.
+            let _ =
+                self.connection.wait(Topic::Connection, None, |state, id| state.poll_delivered(id));
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! Queue pairs through libibverbs, behind safe types.
+//!
+//! Each object holds the ones that it was made from, so teardown is always in the right order:
+//! queue pairs, then regions and completion queues, then the device, and buffers last.
+
+mod completion;
+mod connected;
+mod datagram;
+mod device;
+mod port;
+mod queue_pair;
+mod sys;
+
+use std::io;
+
+pub(crate) use connected::{Fabric, RcStream};
+pub(crate) use datagram::Ud;
+
+use crate::Error;
+
+/// The error for a verbs call that failed with `cause`.
+fn failed(action: &str, cause: &io::Error) -> Error {
+    let remedy = match cause.raw_os_error() {
+        Some(libc::ENOMEM) => {
+            "; the locked-memory limit may be too low, so raise it with `ulimit -l unlimited`"
+        }
+        Some(libc::EACCES | libc::EPERM) => "; check this user's access to /dev/infiniband",
+        _ => "",
+    };
+    Error::Rdma(format!("cannot {action}: {cause}{remedy}"))
+}
+
+/// For constructors, which return null and set `errno`.
+fn created<T>(action: &str, object: *mut T) -> Result<*mut T, Error> {
+    if object.is_null() { Err(failed(action, &io::Error::last_os_error())) } else { Ok(object) }
+}
+
+/// For calls that return an error number, or in old providers -1 with `errno` set.
+fn checked(action: &str, status: libc::c_int) -> Result<(), Error> {
+    match status {
+        0 => Ok(()),
+        1.. => Err(failed(action, &io::Error::from_raw_os_error(status))),
+        _ => Err(failed(action, &io::Error::last_os_error())),
+    }
+}
+
+/// A C structure with every field zero.
+///
+/// # Safety
+/// All zeros must be a valid `T`, as it is for the plain structures of libibverbs.
+unsafe fn blank<T>() -> T {
+    // SAFETY: The caller's promise.
+    unsafe { std::mem::zeroed() }
+}

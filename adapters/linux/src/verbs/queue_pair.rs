@@ -1,0 +1,273 @@
+//! Creating a queue pair, moving it through its states, and posting to it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use sheetbend_core::wire::QueuePairAddress;
+use sys::{ibv_qp_attr_mask as Mask, ibv_qp_state as State};
+
+use super::completion::CompletionQueue;
+use super::device::path;
+use super::port::Port;
+use super::{blank, checked, created, sys};
+use crate::{Error, os};
+
+/// Any value without the top bit, which is privileged.
+pub(super) const QUEUE_KEY: u32 = 0x5342_0001;
+
+/// The inline size to ask for first. Devices cannot be asked what they allow.
+const INLINE: u32 = 256;
+
+/// Soft-RoCE takes 7 to mean "for ever".
+const RETRIES: u8 = 6;
+
+pub(super) struct QueuePair {
+    queue_pair: *mut sys::ibv_qp,
+    pub(super) inline: u32,
+    pub(super) address: QueuePairAddress,
+    _queues: [Arc<CompletionQueue>; 2],
+}
+
+// SAFETY: As for `Device`.
+unsafe impl Send for QueuePair {}
+
+/// One direction of a queue pair.
+pub(super) struct Queue<'q> {
+    pub(super) depth: u32,
+    pub(super) completions: &'q Arc<CompletionQueue>,
+}
+
+/// Tries `create` with ever smaller inline sizes, down to none.
+fn step_down<T>(
+    mut inline: u32,
+    mut create: impl FnMut(u32) -> Result<T, Error>,
+) -> Result<T, Error> {
+    loop {
+        match create(inline) {
+            Err(_) if inline > 0 => inline = inline.saturating_sub(32.max(inline / 4)),
+            outcome => return outcome,
+        }
+    }
+}
+
+impl QueuePair {
+    /// A queue pair in the INIT state, where receives can be posted.
+    pub(super) fn new(
+        kind: sys::ibv_qp_type::Type,
+        port: &Port,
+        (send, receive): (Queue<'_>, Queue<'_>),
+        inline: Option<u32>,
+    ) -> Result<Self, Error> {
+        let device = &send.completions.device;
+        if send.depth.max(receive.depth) > device.limits.max_qp_wr as u32 {
+            let (name, most) = (&device.name, device.limits.max_qp_wr);
+            return Err(Error::Rdma(format!(
+                "the queues of {name} hold only {most} requests; lower the window"
+            )));
+        }
+        let first_packet = (u32::from_ne_bytes(os::random()?) >> 8).into();
+        let (queue_pair, inline) = step_down(inline.unwrap_or(INLINE), |inline| {
+            // SAFETY: It is a plain C structure.
+            let mut wanted: sys::ibv_qp_init_attr = unsafe { blank() };
+            (wanted.qp_type, wanted.send_cq, wanted.recv_cq) =
+                (kind, send.completions.queue, receive.completions.queue);
+            (wanted.cap.max_send_wr, wanted.cap.max_recv_wr) = (send.depth, receive.depth);
+            (wanted.cap.max_send_sge, wanted.cap.max_recv_sge, wanted.cap.max_inline_data) =
+                (1, 1, inline);
+            // SAFETY: The domain and the queues outlive the queue pair, which holds them.
+            let queue_pair = unsafe { sys::ibv_create_qp(device.domain, &mut wanted) };
+            Ok((
+                created("create a queue pair", queue_pair)?,
+                wanted.cap.max_inline_data.min(inline),
+            ))
+        })?;
+        let address = QueuePairAddress {
+            gid: port.gid.octets(),
+            // SAFETY: The queue pair exists.
+            number: unsafe { (*queue_pair).qp_num }.into(),
+            first_packet,
+            lid: port.lid.into(),
+            mtu: port.mtu.into(),
+            reads: 0,
+            reserved: [0; 3],
+        };
+        let this = Self {
+            queue_pair,
+            inline,
+            address,
+            _queues: [send.completions.clone(), receive.completions.clone()],
+        };
+        let rights = if kind == sys::ibv_qp_type::IBV_QPT_UD {
+            Mask::IBV_QP_QKEY
+        } else {
+            Mask::IBV_QP_ACCESS_FLAGS
+        };
+        this.modify(
+            State::IBV_QPS_INIT,
+            Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_PORT | rights,
+            |it| {
+                (it.port_num, it.qkey) = (port.number, QUEUE_KEY);
+            },
+        )?;
+        Ok(this)
+    }
+
+    fn modify(
+        &self,
+        state: State::Type,
+        mask: Mask,
+        fill: impl FnOnce(&mut sys::ibv_qp_attr),
+    ) -> Result<(), Error> {
+        // SAFETY: It is a plain C structure.
+        let mut attributes: sys::ibv_qp_attr = unsafe { blank() };
+        attributes.qp_state = state;
+        fill(&mut attributes);
+        let action = match state {
+            State::IBV_QPS_RTR => "connect the queue pair to the other end's GID",
+            _ => "set up the queue pair",
+        };
+        // SAFETY: The queue pair exists, and the pointer is to a live local.
+        checked(action, unsafe {
+            sys::ibv_modify_qp(self.queue_pair, &mut attributes, (Mask::IBV_QP_STATE | mask).0 as _)
+        })
+    }
+
+    /// Makes a UD queue pair ready to send.
+    pub(super) fn activate(&self) -> Result<(), Error> {
+        self.modify(State::IBV_QPS_RTR, Mask(0), |_| {})?;
+        self.modify(State::IBV_QPS_RTS, Mask::IBV_QP_SQ_PSN, |it| {
+            it.sq_psn = self.address.first_packet.get()
+        })
+    }
+
+    /// Makes an RC queue pair ready to send to `remote`.
+    pub(super) fn connect(
+        &self,
+        port: &Port,
+        remote: &QueuePairAddress,
+        traffic_class: u8,
+        timeout: Duration,
+    ) -> Result<(), Error> {
+        let receiving =
+            Mask::IBV_QP_AV | Mask::IBV_QP_PATH_MTU | Mask::IBV_QP_DEST_QPN | Mask::IBV_QP_RQ_PSN;
+        let mask = receiving | Mask::IBV_QP_MAX_DEST_RD_ATOMIC | Mask::IBV_QP_MIN_RNR_TIMER;
+        self.modify(State::IBV_QPS_RTR, mask, |it| {
+            it.ah_attr = path(port, remote.gid, remote.lid.get(), traffic_class);
+            it.path_mtu = remote.mtu.get().clamp(256, port.mtu).ilog2() - 7;
+            (it.dest_qp_num, it.rq_psn) =
+                (remote.number.get() & 0xff_ffff, remote.first_packet.get() & 0xff_ffff);
+            it.min_rnr_timer = 1;
+        })?;
+        let retrying = Mask::IBV_QP_RETRY_CNT | Mask::IBV_QP_RNR_RETRY | Mask::IBV_QP_TIMEOUT;
+        self.modify(
+            State::IBV_QPS_RTS,
+            retrying | Mask::IBV_QP_SQ_PSN | Mask::IBV_QP_MAX_QP_RD_ATOMIC,
+            |it| {
+                it.sq_psn = self.address.first_packet.get();
+                // Credit guarantees a posted receive, so a missing one is a fault and must show.
+                (it.retry_cnt, it.rnr_retry) = (RETRIES, 0);
+                // A try lasts 4.096 µs × 2^n. All fit in the timeout, and none is over 0.27 s.
+                it.timeout = (timeout.as_nanos() / 4096 / 8).max(1).ilog2().clamp(8, 16) as u8;
+            },
+        )
+    }
+
+    /// Posts one receive.
+    ///
+    /// # Safety
+    /// The range must stay registered, and unreferenced, until the receive completes or the queue
+    /// pair is dropped.
+    pub(super) unsafe fn post_receive(
+        &self,
+        id: u64,
+        mut element: sys::ibv_sge,
+    ) -> Result<(), Error> {
+        let mut work = sys::ibv_recv_wr {
+            wr_id: id,
+            next: std::ptr::null_mut(),
+            sg_list: &mut element,
+            num_sge: 1,
+        };
+        // SAFETY: The request is copied during the call; the rest is the caller's promise.
+        checked("post a receive", unsafe {
+            sys::ibv_post_recv(self.queue_pair, &mut work, &mut std::ptr::null_mut())
+        })
+    }
+
+    /// Posts the sends in one call, and empties the list.
+    ///
+    /// # Safety
+    /// Each range and address handle must stay valid and unchanged until that send or a later one
+    /// completes, or the queue pair is dropped. After an error, some sends may be live.
+    pub(super) unsafe fn post_sends(&self, sends: &mut Sends) -> Result<(), Error> {
+        let (first, elements, count) =
+            (sends.work.as_mut_ptr(), sends.elements.as_mut_ptr(), sends.work.len());
+        if count == 0 {
+            return Ok(());
+        }
+        // SAFETY: Both vectors have `count` entries, and do not move before the call has copied
+        // them. The rest is the caller's promise.
+        let status = unsafe {
+            for index in 0..count {
+                let (work, element) = (first.add(index), elements.add(index));
+                ((*work).sg_list, (*work).num_sge) = (element, ((*element).length > 0).into());
+                (*work).next = if index + 1 < count { work.add(1) } else { std::ptr::null_mut() };
+                if (*element).length <= self.inline {
+                    (*work).send_flags |= sys::ibv_send_flags::IBV_SEND_INLINE.0;
+                }
+            }
+            sys::ibv_post_send(self.queue_pair, first, &mut std::ptr::null_mut())
+        };
+        sends.work.clear();
+        sends.elements.clear();
+        checked("post a send", status)
+    }
+}
+
+impl Drop for QueuePair {
+    fn drop(&mut self) {
+        // SAFETY: It was created in `new`. Once this returns, the device touches none of its buffers.
+        unsafe { sys::ibv_destroy_qp(self.queue_pair) };
+    }
+}
+
+/// Sends that are being gathered for one post.
+#[derive(Default)]
+pub(super) struct Sends {
+    work: Vec<sys::ibv_send_wr>,
+    elements: Vec<sys::ibv_sge>,
+}
+
+// SAFETY: The pointers in it are to objects that are not tied to a thread.
+unsafe impl Send for Sends {}
+
+impl Sends {
+    /// Adds a send, for the caller to give its opcode and the rest.
+    pub(super) fn push(
+        &mut self,
+        id: u64,
+        element: sys::ibv_sge,
+        is_signalled: bool,
+    ) -> &mut sys::ibv_send_wr {
+        // SAFETY: It is a plain C structure.
+        let mut work: sys::ibv_send_wr = unsafe { blank() };
+        (work.wr_id, work.send_flags) =
+            (id, if is_signalled { sys::ibv_send_flags::IBV_SEND_SIGNALED.0 } else { 0 });
+        self.elements.push(element);
+        self.work.push_mut(work)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_inline_size_steps_down_to_what_the_device_allows() {
+        for (limit, expected) in [(0, 0), (96, 76), (220, 192), (512, 256)] {
+            let create = |inline| if inline <= limit { Ok(inline) } else { Err(Error::TimedOut) };
+            assert_eq!(step_down(INLINE, create).unwrap(), expected);
+        }
+        assert!(step_down(INLINE, |_| Err::<(), _>(Error::TimedOut)).is_err());
+    }
+}
