@@ -1,6 +1,14 @@
 # shellcheck shell=bash
 # What the suites share. They run from the root of the checkout.
 
+# Slow installs are kept outside the checkout.
+# shellcheck disable=SC2034 # For the scripts that source this.
+{
+    CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/sheetbend
+    VERBS_BUILD_PACKAGES=(libibverbs-dev librdmacm-dev libclang-dev clang pkg-config cmake)
+    GUEST_PACKAGES=(qemu-system-x86 busybox-static cpio kmod iproute2 xz-utils ibverbs-providers)
+}
+
 die() {
     echo "${0##*/}: $*" >&2
     exit 1

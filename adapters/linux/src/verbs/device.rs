@@ -37,9 +37,10 @@ fn find_device<T>(
     let found = unsafe { slice::from_raw_parts(list, count as usize) }.iter().find_map(|&device| {
         // SAFETY: The device is valid, and its name is a C string inside it.
         let name = unsafe { CStr::from_ptr(sys::ibv_get_device_name(device)) }.to_string_lossy();
-        // SAFETY: The device is valid, and a context outlives the list.
         let open = || {
-            created(&format!("open {name}"), unsafe { sys::ibv_open_device(device) }).map(Context)
+            // SAFETY: The device is valid, and a context outlives the list.
+            let context = unsafe { sys::ibv_open_device(device) };
+            created(&format!("open {name}"), context).map(Context)
         };
         visit(&name, &open)
     });
