@@ -33,7 +33,7 @@ impl<M: Memory> Peers<'_, M> {
     pub(crate) fn sender_of(&self, from: &Address, header: &Header) -> Option<u32> {
         let index = header.route.slot.get();
         let slot = self.slot(index)?;
-        (slot.token == header.route.token.get()
+        (slot.route.token == header.route.token
             && slot.phase.is_established()
             && header.kind != Kind::RESET
             && slot.address.matches(from))
@@ -136,11 +136,11 @@ impl<M: Memory> Peers<'_, M> {
         }
         self.counters.discard(Discard::Stranger);
         let slot = self.slot(header.route.slot.get());
-        match slot.filter(|slot| slot.token == header.route.token.get()) {
+        match slot.filter(|slot| slot.address.matches(from)) {
             _ if header.kind == Kind::RESET => None,
-            // It overtook its WELCOME.
+            // It may have overtaken its WELCOME.
             Some(slot) if slot.phase == Phase::Dialing => None,
-            Some(slot) if slot.ended && slot.address.matches(from) => {
+            Some(slot) if slot.ended && slot.route.token == header.route.token => {
                 header.kind.is_frame().then(|| slot.header(Kind::ACK, self.now))
             }
             _ => Some(Header { kind: Kind::RESET, ..*header }),

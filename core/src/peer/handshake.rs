@@ -75,7 +75,8 @@ impl<M: Memory> Peers<'_, M> {
         let known = self.find(from);
         let is_repeat = known.and_then(|index| self.slot(index)).is_some_and(|slot| {
             slot.phase.is_established()
-                && (slot.incarnation, slot.route) == (hello.incarnation.get(), hello.from)
+                && (slot.incarnation, slot.route)
+                    == (hello.incarnation.get(), slot.pair(hello.from))
         });
         if !is_repeat && !self.has_good_cookie(from, hello) {
             if hello.cookie != Cookie::new_zeroed() {
@@ -122,7 +123,7 @@ impl<M: Memory> Peers<'_, M> {
         let admissions = &mut self.bucket(from)?.admissions;
         *admissions = admissions.wrapping_add(1);
         let slot = self.slots.get_mut(index as usize)?;
-        (slot.address, slot.route, slot.heard_at) = (*from, packet.from, self.now);
+        (slot.address, slot.route, slot.heard_at) = (*from, slot.pair(packet.from), self.now);
         (slot.incarnation, slot.name) = (packet.incarnation.get(), packet.name.get());
         slot.mtu = self.config.mtu.min(packet.mtu.get());
         slot.message_frames = self.config.message_frames.min(packet.message_frames.get());

@@ -18,9 +18,9 @@ pub struct PeerSlot {
     pub(crate) address: Address,
     /// The next slot in the same bucket, or in the list of free slots.
     pub(super) next: u32,
-    /// What the peer must quote.
+    /// What the peer must quote in the handshake.
     pub(super) token: u32,
-    /// What this endpoint must quote.
+    /// The peer's slot, and the token that both ends quote once established.
     pub(super) route: Route,
     pub(crate) incarnation: u64,
     pub(super) name: u64,
@@ -74,6 +74,12 @@ impl PeerSlot {
         pinging: false,
         ended: false,
     };
+
+    /// The route to a peer that gave `theirs` in its handshake. The token depends on both ends,
+    /// since one greeting can be welcomed twice, and only one of those peers may be heard.
+    pub(super) fn pair(&self, theirs: Route) -> Route {
+        Route { token: theirs.token.get().wrapping_add(self.token).into(), ..theirs }
+    }
 
     /// A header with this endpoint's acknowledgement in it.
     #[inline]

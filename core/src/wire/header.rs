@@ -18,7 +18,8 @@ pub const MAX_RANGES: usize = 32;
 pub struct Route {
     /// The index in the endpoint's table.
     pub slot: U32,
-    /// Drawn at random for each use of the slot, so packets from before a restart miss.
+    /// In a handshake, drawn at random for each use of the slot. In a [`Header`], the wrapping sum
+    /// of both ends' tokens, so a packet misses if either has restarted.
     pub token: U32,
 }
 
