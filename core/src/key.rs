@@ -8,7 +8,8 @@ use sha2::{Digest, Sha256};
 use crate::storage::copy;
 
 /// A secret that both ends must hold to become peers. It authenticates the handshake alone:
-/// payloads are neither encrypted nor signed.
+/// payloads are neither encrypted nor signed, so whoever can relay packets between two holders of
+/// the key can also take their place.
 ///
 /// Whoever records a handshake can test guesses against it, so use a long random secret.
 #[derive(Clone, Copy)]

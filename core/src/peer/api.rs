@@ -53,6 +53,14 @@ impl<M: Memory> Endpoint<'_, M> {
         self.peers.id(index).ok_or(Error::StaleHandle)
     }
 
+    /// [`Self::dial`], for an address that is known to be this endpoint's own. With a shared key
+    /// there is no other way to reach oneself, since an impostor could pose as that by echoing.
+    pub fn dial_self(&mut self, now: Instant, address: Address) -> Result<PeerId, Error> {
+        let peer = self.dial(now, address)?;
+        self.peers.slots.get_mut(peer.index()).ok_or(Error::StaleHandle)?.is_self = true;
+        Ok(peer)
+    }
+
     /// Pings a peer until it answers, with [`Event::Pong`](crate::Event::Pong), or departs.
     pub fn ping(&mut self, now: Instant, peer: PeerId) -> Result<(), Error> {
         self.peers.advance(now);

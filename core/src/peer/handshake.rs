@@ -88,6 +88,12 @@ impl<M: Memory> Peers<'_, M> {
         if let Err(denial) = self.check_key(hello) {
             return Ok(self.turn_away(hello, denial, Discard::BadKey));
         }
+        // Anyone who is dialled can send this endpoint's own proof back to it.
+        let is_own_proof =
+            hello.flags & Handshake::KEYED != 0 && hello.incarnation.get() == self.incarnation;
+        if is_own_proof && !known.and_then(|index| self.slot(index)).is_some_and(|it| it.is_self) {
+            return Ok(self.turn_away(hello, Denial::OwnProof, Discard::BadKey));
+        }
 
         let is_dialing = |index| self.slot(index).is_some_and(|it| it.phase == Phase::Dialing);
         let index = match known {

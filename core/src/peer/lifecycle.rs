@@ -26,12 +26,15 @@ pub enum Denial {
     /// The endpoint at that UDP port takes its datagrams on a UD queue pair.
     #[error("the peer is listening on a UD queue pair; use ud://")]
     OnQueuePair = 6,
+    /// The proof of the key was this endpoint's own: see [`dial_self`](crate::Endpoint::dial_self).
+    #[error("the peer proved the shared key only by echoing this endpoint's own proof")]
+    OwnProof = 7,
 }
 
 impl Denial {
     pub(super) fn from_wire(reason: u8) -> Self {
         use Denial::*;
-        [Version, KeyRequired, KeyUnexpected, WrongKey, Full, OnQueuePair]
+        [Version, KeyRequired, KeyUnexpected, WrongKey, Full, OnQueuePair, OwnProof]
             .into_iter()
             .find(|&known| known as u8 == reason)
             .unwrap_or(Other)

@@ -46,6 +46,8 @@ pub struct PeerSlot {
     pub(super) pinging: bool,
     /// It sent END. Until the slot is used again, a resent END is acknowledged again.
     pub(super) ended: bool,
+    /// The application says that the address is this endpoint's own.
+    pub(super) is_self: bool,
 }
 
 impl PeerSlot {
@@ -73,6 +75,7 @@ impl PeerSlot {
         call_due: false,
         pinging: false,
         ended: false,
+        is_self: false,
     };
 
     /// The route to a peer that gave `theirs` in its handshake. The token depends on both ends,
