@@ -236,8 +236,14 @@ impl<'a, M: Memory> Endpoint<'a, M> {
         let Arrival { completed, deliver } =
             arrival.inspect_err(|&reason| self.peers.counters.discard(reason)).ok()?;
         let mut id = completed.first;
+        let mut has_ended = false;
         for _ in 0..completed.count {
-            id = self.complete(peer, id)?;
+            id = self.complete(peer, id, &mut has_ended)?;
+        }
+        if has_ended {
+            // Only now, and with nothing delivered: a peer that is gone must not be sent frames.
+            self.peers.depart(peer, Departure::Released);
+            return None;
         }
         let (target, word) = (header.target.get(), header.word.get());
         let mut next =
@@ -256,13 +262,16 @@ impl<'a, M: Memory> Endpoint<'a, M> {
 
     /// Hands an acknowledged frame back to whoever sent it, and returns the one behind it.
     #[inline]
-    fn complete(&mut self, peer: u32, id: u32) -> Option<u32> {
+    fn complete(&mut self, peer: u32, id: u32, has_ended: &mut bool) -> Option<u32> {
         let frame = self.peers.pool.frame(id)?;
         let (kind, owner, has_body, next) = (frame.kind, frame.owner, frame.length > 0, frame.next);
         self.peers.pool.release(id);
         match kind {
             Kind::MESSAGES => self.handle_messages_sent(peer, owner, has_body),
-            Kind::END => self.peers.depart(peer, Departure::Released),
+            Kind::END => {
+                *has_ended = true;
+                None
+            }
             _ if owner == NONE => self.peers.handle_reply_completed(peer),
             _ => self.handle_connection_sent(owner, kind, has_body),
         };

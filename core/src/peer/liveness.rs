@@ -37,14 +37,10 @@ impl<M: Memory> Peers<'_, M> {
         if now >= slot.resend_at {
             // The transmission restarts it.
             slot.resend_at = Instant::NEVER;
-            let only_end_is_left = slot.sender.queue.head == slot.sender.queue.tail;
             if slot.phase == Phase::Dialing {
                 slot.sender.backoff = slot.sender.backoff.saturating_add(1);
                 slot.call_due = true;
-            } else if slot.phase == Phase::Ending
-                && only_end_is_left
-                && slot.sender.backoff >= END_RESENDS
-            {
+            } else if slot.sender.is_at_end(&self.pool) && slot.sender.backoff >= END_RESENDS {
                 return self.depart(index, Departure::Released);
             } else {
                 slot.sender.handle_silence(&mut self.pool);

@@ -88,6 +88,11 @@ impl Sender {
         self.unsent != NONE
     }
 
+    /// Whether END is the oldest frame. Those queued behind it are never delivered.
+    pub(super) fn is_at_end<M: Memory>(&self, pool: &Pool<'_, M>) -> bool {
+        pool.frame(self.queue.head).is_some_and(|frame| frame.kind == Kind::END)
+    }
+
     #[inline]
     pub(super) fn enqueue<M: Memory>(&mut self, pool: &mut Pool<'_, M>, id: u32) {
         pool.push(&mut self.queue, id);

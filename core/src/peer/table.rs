@@ -106,10 +106,8 @@ impl<M: Memory> Peers<'_, M> {
     }
 
     pub(crate) fn depart(&mut self, index: u32, cause: Departure) -> Option<()> {
-        let slot = self.slot(index)?;
-        // Once all but its END is acknowledged, a released peer's fate no longer matters.
-        let only_end_is_left = slot.sender.queue.head == slot.sender.queue.tail;
-        let is_done = slot.phase == Phase::Ending && only_end_is_left;
+        // Once all before its END is acknowledged, a released peer's fate no longer matters.
+        let is_done = self.slot(index)?.sender.is_at_end(&self.pool);
         self.apply(index, Input::Depart(if is_done { Departure::Released } else { cause }));
         Some(())
     }
