@@ -44,6 +44,12 @@ impl Rtt {
         }
     }
 
+    /// Twice the path's round trip with its queues empty, or zero if that is unknown.
+    #[inline]
+    pub(super) fn path(self) -> Duration {
+        from_ticks(if self.minimum == u32::MAX { 0 } else { 2 * u64::from(self.minimum) })
+    }
+
     /// How long an acknowledgement may take, apart from late timers.
     #[inline]
     pub(super) fn patience(self) -> Duration {

@@ -111,14 +111,11 @@ impl PeerSlot {
     pub(super) fn restart_timer(&mut self, now: Instant, config: &Config) {
         let slack = config.timer_slack;
         let patience = self.sender.rtt.patience().as_nanos().saturating_add(slack.as_nanos());
-        let wait = match self.sender.backoff {
-            0 => patience,
-            backoff => {
-                // The cap must not undercut the path itself.
-                let cap = config.retry_interval().as_nanos().max(patience);
-                patience.saturating_mul(1 << backoff.min(16)).min(cap)
-            }
-        };
+        // The cap must not undercut the path itself. It ignores the smoothed time, which one
+        // pause of this host can raise so far that no resend would come before the timeout.
+        let path = self.sender.rtt.path().min(config.keepalive()).as_nanos();
+        let cap = config.retry_interval().as_nanos().max(path.saturating_add(slack.as_nanos()));
+        let wait = patience.saturating_mul(1 << self.sender.backoff.min(16)).min(cap);
         self.resend_at = now + Duration::from_nanos(wait);
     }
 }
