@@ -90,7 +90,7 @@ pub enum Failure {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub(crate) enum State {
-    /// Has no peer: new, or peer-to-peer and about to dial again.
+    /// Has no peer: new, or about to dial again.
     Unlinked,
     Requesting,
     /// Peer-to-peer, and the other end had not started.
@@ -124,6 +124,8 @@ pub(crate) enum Input {
     Withdrawn,
     Disconnected,
     PeerGone(Departure),
+    /// The peer had restarted, and never acknowledged the request.
+    Bounced,
 }
 
 /// A frame to send.
@@ -175,6 +177,7 @@ impl State {
             (Answered | Accepting, Disconnected) => quietly(Failed(Failure::Disconnected)),
             (Connected, Disconnected) => quietly(Broken(Failure::Disconnected)),
 
+            (Requesting, Bounced) => quietly(Unlinked),
             (Connected, PeerGone(cause)) => quietly(Broken(Failure::Peer(cause))),
             (Requesting | Waiting, PeerGone(cause)) if is_peer_to_peer && may_return(cause) => {
                 quietly(Unlinked)

@@ -26,6 +26,9 @@ impl<M: Memory> Endpoint<'_, M> {
         }
         match state {
             State::Connected if before != state => self.open_stream(index)?,
+            State::Unlinked if matches!(input, Input::Bounced) => {
+                self.connections.timers.arm(index, self.peers.now);
+            }
             State::Unlinked => self.connections.timers.arm(index, self.peers.now + REDIAL),
             _ => {}
         }
@@ -112,10 +115,14 @@ impl<M: Memory> Endpoint<'_, M> {
     pub(crate) fn orphan_connections(&mut self, peer: u32, cause: Departure) {
         while let Some(index) = { self.connections.of_peer(peer).next().map(|(index, _)| index) } {
             self.connections.detach(index);
-            if let Some(slot) = self.connections.slot_mut(index) {
-                slot.unacknowledged = 0;
-            }
-            self.transition(index, Input::PeerGone(cause));
+            let is_bounced = self.connections.slot_mut(index).is_some_and(|slot| {
+                core::mem::take(&mut slot.unacknowledged) > 0
+                    && (slot.state, cause) == (State::Requesting, Departure::Restarted)
+            });
+            self.transition(
+                index,
+                if is_bounced { Input::Bounced } else { Input::PeerGone(cause) },
+            );
             self.connections.reap(index);
         }
     }
