@@ -34,7 +34,8 @@ pub enum Event {
     Transfer(TransferId),
     /// A peer's handshake is over.
     Joined(PeerId),
-    /// A peer's messages, message credit or acknowledgements have arrived.
+    /// A peer's messages, message credit or acknowledgements have arrived, or a large message
+    /// that found no slot may now have one.
     Mail(PeerId),
     /// A peer has answered a ping.
     Pong {

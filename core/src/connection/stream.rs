@@ -165,7 +165,7 @@ impl<M: Memory> Endpoint<'_, M> {
             }
         }
         if !slot.is_held {
-            return self.connections.reap(index);
+            return self.reap(index);
         }
         self.connections.changed.push(index);
         Some(())

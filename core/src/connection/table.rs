@@ -111,6 +111,8 @@ pub(crate) struct Connections<'a> {
     free: u32,
     /// The slots left for each purpose.
     shares: [u32; 3],
+    /// The slots that the application holds, for each purpose. The rest free themselves.
+    pub(super) held: [u32; 3],
     /// A reference is the slot's index in this many bits, under the generation.
     index_bits: u32,
 }
@@ -141,6 +143,7 @@ impl<'a> Connections<'a> {
             changed: Queue::new(carver, count)?,
             free: 0,
             shares: [config.streams, config.transfers, config.transfers],
+            held: [0; 3],
             index_bits: u32::BITS - count.saturating_sub(1).leading_zeros(),
         })
     }
@@ -198,6 +201,10 @@ impl<'a> Connections<'a> {
         self.shares.get(purpose as usize).is_some_and(|&share| share > 0)
     }
 
+    pub(crate) fn held(&self, purpose: Purpose) -> u32 {
+        self.held.get(purpose as usize).copied().unwrap_or(0)
+    }
+
     /// The slots in use.
     pub(crate) fn count(&self) -> usize {
         self.slots.len() - self.shares.iter().sum::<u32>() as usize
@@ -208,6 +215,7 @@ impl<'a> Connections<'a> {
         let index = self.free;
         let slot = self.slots.get_mut(index as usize)?;
         (*share, self.free) = (*share - 1, slot.next);
+        *self.held.get_mut(purpose as usize)? += 1;
         let generation = slot.generation;
         *slot = ConnectionSlot::EMPTY;
         (slot.generation, slot.purpose, slot.is_held) = (generation, Some(purpose), true);

@@ -123,7 +123,7 @@ impl<M: Memory> Endpoint<'_, M> {
                 index,
                 if is_bounced { Input::Bounced } else { Input::PeerGone(cause) },
             );
-            self.connections.reap(index);
+            self.reap(index);
         }
     }
 
@@ -134,7 +134,19 @@ impl<M: Memory> Endpoint<'_, M> {
         slot.is_held = false;
         self.peers.pool.release(core::mem::replace(&mut slot.open, NONE));
         self.peers.pool.release_all(&mut slot.unread);
-        self.connections.reap(index)
+        let purpose = slot.purpose?;
+        *self.connections.held.get_mut(purpose as usize)? -= 1;
+        self.reap(index)
+    }
+
+    /// Frees a slot that nothing needs any more.
+    pub(super) fn reap(&mut self, index: u32) -> Option<()> {
+        let purpose = self.connections.slot(index)?.purpose;
+        self.connections.reap(index)?;
+        if purpose != Some(Purpose::Stream) {
+            self.wake_starved();
+        }
+        Some(())
     }
 
     #[inline]

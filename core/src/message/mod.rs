@@ -62,17 +62,20 @@ pub(crate) struct Mailboxes<'a> {
     by_peer: &'a mut [Mailbox],
     /// Every peer with held frames, and some that had them. Receives from any peer take turns.
     occupied: Queue<'a>,
+    /// Peers for which a large message found no slot.
+    starved: Queue<'a>,
 }
 
 impl<'a> Mailboxes<'a> {
     pub(crate) const fn table_size(peers: u64) -> u64 {
-        Carver::size::<Mailbox>(peers) + Queue::size(peers)
+        Carver::size::<Mailbox>(peers) + 2 * Queue::size(peers)
     }
 
     pub(crate) fn new(carver: &mut Carver<'a>, peers: u32) -> Option<Self> {
         Some(Self {
             by_peer: carver.fill(peers, Mailbox::EMPTY)?,
             occupied: Queue::new(carver, peers)?,
+            starved: Queue::new(carver, peers)?,
         })
     }
 

@@ -1,6 +1,7 @@
 //! Holding messages, and matching them with receives.
 
 use super::TransferId;
+use crate::connection::Purpose;
 use crate::peer::{Inbound, Notice, Phase};
 use crate::socket::Settings;
 use crate::storage::{Memory, NONE, copy};
@@ -108,7 +109,8 @@ impl<M: Memory> Endpoint<'_, M> {
             if self.mailboxes.holds_any(peer) {
                 self.mailboxes.occupied.push(peer);
             }
-            if let Some(outcome) = outcome {
+            // A large message that waits for a slot must not hide other peers' small ones.
+            if let Some(outcome) = outcome.filter(|it| *it != Err(Error::WouldBlock)) {
                 return outcome;
             }
         }
@@ -138,7 +140,7 @@ impl<M: Memory> Endpoint<'_, M> {
             }
             Some(announcement) => match self.accept_announcement(peer, &announcement) {
                 Some(transfer) => Received::Started(envelope, transfer),
-                None => return Some(Err(Error::TooManyTransfers)),
+                None => return Some(Err(self.starve(peer, Purpose::Receiving))),
             },
         };
         self.take(peer, place);

@@ -4,6 +4,7 @@ use zerocopy::IntoBytes;
 
 use super::receive::settings_in;
 use crate::connection::{Input, Purpose, Side, State};
+use crate::peer::{Notice, Phase};
 use crate::socket::Violation;
 use crate::storage::Memory;
 use crate::wire::{Announcement, Record};
@@ -95,8 +96,10 @@ impl<M: Memory> Endpoint<'_, M> {
         // A peer that receives nothing must leave slots for the others.
         let share = self.peers.config.transfers.div_ceil(4).min(u16::MAX.into());
         let has_share = self.mailboxes.of(peer).is_some_and(|it| u32::from(it.transfers) < share);
-        if !has_share || !self.connections.has_room(Purpose::Sending) {
+        if !has_share {
             return Err(Error::TooManyTransfers);
+        } else if !self.connections.has_room(Purpose::Sending) {
+            return Err(self.starve(peer, Purpose::Sending));
         }
         let frame = self.make_room(peer, size_of::<Announcement>()).ok_or(Error::WouldBlock)?;
         let transfer =
@@ -114,6 +117,26 @@ impl<M: Memory> Endpoint<'_, M> {
         self.seal_messages(peer);
         self.mailboxes.of(peer).ok_or(Error::StaleHandle)?.transfers += 1;
         Ok(transfer)
+    }
+
+    /// Why a large message finds no slot. One that is only closing is worth waiting for.
+    pub(super) fn starve(&mut self, peer: u32, purpose: Purpose) -> Error {
+        self.mailboxes.starved.push(peer);
+        let is_at_limit = self.connections.held(purpose) >= self.peers.config.transfers;
+        if is_at_limit { Error::TooManyTransfers } else { Error::WouldBlock }
+    }
+
+    /// A large message's slot is free.
+    pub(crate) fn wake_starved(&mut self) {
+        while let Some(peer) = self.mailboxes.starved.pop() {
+            if self
+                .peers
+                .slot(peer)
+                .is_some_and(|it| matches!(it.phase, Phase::Open | Phase::Ending))
+            {
+                self.peers.notify(peer, Notice::Mail);
+            }
+        }
     }
 
     pub(super) fn accept_announcement(
