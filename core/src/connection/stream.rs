@@ -106,7 +106,7 @@ impl<M: Memory> Endpoint<'_, M> {
     /// Succeeds once all that was flushed is in the other end's buffers.
     pub fn poll_delivered(&self, connection: ConnectionId) -> Result<(), Error> {
         let slot = self.connections.resolve(connection)?;
-        socket::delivery(slot.socket.is_delivered(), slot.failure()?)
+        socket::delivery(&slot.socket, false, slot.failure()?)
     }
 
     /// Succeeds once the other end has read everything and will read no more.

@@ -49,8 +49,18 @@ pub(crate) fn read_in_pieces(
     Ok(done)
 }
 
-pub(crate) fn delivery(is_delivered: bool, failure: Option<Failure>) -> Result<(), Error> {
-    if is_delivered { Ok(()) } else { Err(failure.map_or(Error::WouldBlock, Error::from)) }
+/// Once a stream has broken, credit or DONE that could not leave is no loss to the writer.
+pub(crate) fn delivery(
+    socket: &Socket,
+    has_unposted: bool,
+    failure: Option<Failure>,
+) -> Result<(), Error> {
+    let is_delivered = socket.is_delivered() || (failure.is_some() && socket.has_lost_nothing());
+    if is_delivered && !has_unposted { Ok(()) } else { Err(pending(failure)) }
+}
+
+fn pending(failure: Option<Failure>) -> Error {
+    failure.map_or(Error::WouldBlock, Error::from)
 }
 
 /// The other end's word that it has read everything stands even if the connection then broke.
@@ -62,6 +72,6 @@ pub(crate) fn drainage(
     match socket.was_read() {
         Some(true) if !has_unposted => Ok(()),
         Some(_) => Err(Error::Unread),
-        None => delivery(false, failure),
+        None => Err(pending(failure)),
     }
 }

@@ -90,6 +90,8 @@ pub struct QueuePairStream<'a, M = &'a mut [u8]> {
     unread: (u16, u16),
     read_offset: u32,
     failure: Option<Failure>,
+    /// A completion broke the rules, so whatever follows it would leave a gap.
+    is_corrupt: bool,
 }
 
 impl<'a, M: Memory> QueuePairStream<'a, M> {
@@ -129,6 +131,7 @@ impl<'a, M: Memory> QueuePairStream<'a, M> {
             unread: (NO_BUFFER, NO_BUFFER),
             read_offset: 0,
             failure: None,
+            is_corrupt: false,
         };
         receives.rev().for_each(|buffer| stream.vacate(buffer));
         Ok(stream)
@@ -141,7 +144,9 @@ impl<'a, M: Memory> QueuePairStream<'a, M> {
         if self.frame_size != 0 {
             return Err(Error::WrongState);
         }
-        let agreed = self.local.agree(remote);
+        let mut agreed = self.local.agree(remote);
+        // Reliable reception is agreed as a batch of one.
+        agreed.signal_batch = agreed.signal_batch.min(remote.signal_batch);
         (self.socket, self.frame_size) = (Socket::new(&agreed), agreed.buffer_size);
         Ok(())
     }
@@ -179,11 +184,13 @@ impl<'a, M: Memory> QueuePairStream<'a, M> {
         })
     }
 
-    /// Takes a successful completion. Sends and receives may complete in any mutual order.
+    /// Takes a successful completion. Sends and receives may complete in any mutual order, so
+    /// one still counts after a failure: take them all before reporting that to a reader.
     pub fn handle_completion(&mut self, completion: Completion) {
-        if self.failure.is_none()
+        if !self.is_corrupt
             && let Err(violation) = self.complete(completion)
         {
+            self.is_corrupt = true;
             self.handle_failure(Failure::Violation(violation));
         }
     }
@@ -331,7 +338,7 @@ impl<'a, M: Memory> QueuePairStream<'a, M> {
     /// Succeeds once all that was flushed is in the other end's buffers. Before
     /// [`Self::finish`], that can only be known if every send is signalled.
     pub fn poll_delivered(&self) -> Result<(), Error> {
-        super::delivery(self.sealed == 0 && self.socket.is_delivered(), self.failure)
+        super::delivery(&self.socket, self.sealed > 0, self.failure)
     }
 
     /// Succeeds once the other end has read everything and will read no more.

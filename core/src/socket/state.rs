@@ -261,6 +261,11 @@ impl Socket {
             && self.fin != Flag::Due
             && self.done != Flag::Due
     }
+
+    /// Whether the other end has all the data, and does not lack a FIN that it would wait for.
+    pub(crate) fn has_lost_nothing(&self) -> bool {
+        self.was_read() == Some(true) || (self.posted_data == 0 && self.fin == Flag::Clear)
+    }
 }
 
 impl Post {
