@@ -1,6 +1,7 @@
 //! What the tests across crates share.
 
 mod pattern;
+pub mod scenarios;
 mod scene;
 
 pub use pattern::{Flow, pattern};
