@@ -3,6 +3,9 @@
 //! A run depends on its seed alone. When one fails it prints the seed; set `SHEETBEND_PCAP` to a
 //! path to have the traffic of the failing run written there.
 //!
+//! [`simulate`] runs endpoints on datagrams. [`connect_streams`] runs two streams on
+//! [`QueuePair`]s, which panic at mistakes that hardware punishes and Soft-RoCE forgives.
+//!
 //! ```
 //! use sheetbend_core::{Config, Duration, Event};
 //! use sheetbend_sim::{Link, simulate};
@@ -22,13 +25,19 @@
 
 #![forbid(unsafe_code)]
 
+mod guarded;
 mod link;
 mod network;
 mod node;
 mod pcap;
+mod queue_pair;
 mod simulation;
+mod stream_pair;
 
+pub use guarded::GuardedMemory;
 pub use link::Link;
 pub use network::{Datagram, Verdict};
 pub use node::NodeId;
+pub use queue_pair::{Depths, QueuePair, Side};
 pub use simulation::{Simulation, simulate};
+pub use stream_pair::{StreamPair, connect_streams};

@@ -45,7 +45,8 @@ impl Heap {
             connections: self
                 .connections
                 .alloc(vec![ConnectionSlot::EMPTY; config.connection_slots()]),
-            tables: self.bytes.alloc(vec![0; config.table_bytes()]),
+            // Lent storage may hold anything.
+            tables: self.bytes.alloc(vec![0xa5; config.table_bytes()]),
             buffers: self.bytes.alloc(vec![0; config.buffer_bytes()]).as_mut_slice(),
         };
         Endpoint::new(config, seed.to_le_bytes(), storage).expect("the configuration is invalid")
@@ -57,6 +58,8 @@ pub(crate) struct Node<'a> {
     pub(crate) is_running: bool,
     /// How far its clock is ahead of the simulation's, in nanoseconds.
     pub(crate) skew: i128,
+    /// The most datagrams that it asks for at once.
+    pub(crate) batch: usize,
     /// Its link is sending until then.
     pub(crate) busy_until: Instant,
     /// When the simulation will next look at it.

@@ -33,7 +33,8 @@ const PCAP_VARIABLE: &str = "SHEETBEND_PCAP";
 
 /// Nodes on one switch. Index it by node to call that node's endpoint.
 ///
-/// It panics if an endpoint sends a datagram above its MTU, or a reply longer than the request.
+/// It panics if an endpoint sends a datagram above its MTU, a reply longer than the request, or a
+/// run that segmentation offload could not send.
 pub struct Simulation<'a> {
     seed: u64,
     heap: &'a Heap,
@@ -52,6 +53,7 @@ impl<'a> Simulation<'a> {
             endpoint: self.heap.endpoint(config, self.network.rng.u128(..)),
             is_running: true,
             skew: 0,
+            batch: 1,
             busy_until: Instant::ZERO,
             wakes_at: Instant::NEVER,
             is_touched: false,
@@ -85,6 +87,11 @@ impl<'a> Simulation<'a> {
         &mut self.network.links[node.0].0
     }
 
+    /// Lets a node send up to `datagrams` at once, as with segmentation offload. The default is 1.
+    pub fn set_batch(&mut self, node: NodeId, datagrams: usize) {
+        self.nodes[node.0].batch = datagrams.max(1);
+    }
+
     /// Cuts or restores the way from one node to another. The way back is separate.
     pub fn set_cut(&mut self, from: NodeId, to: NodeId, is_cut: bool) {
         if is_cut {
@@ -113,6 +120,12 @@ impl<'a> Simulation<'a> {
     /// Stops a node without a word, as if its power were cut.
     pub fn crash(&mut self, node: NodeId) {
         self.nodes[node.0].is_running = false;
+    }
+
+    /// Lets a crashed node go on from where it stopped, as after a pause.
+    pub fn resume(&mut self, node: NodeId) {
+        self.nodes[node.0].is_running = true;
+        self.touch(node);
     }
 
     /// Starts a new incarnation of a node, at the same address. Its old handles mean nothing.
@@ -195,17 +208,23 @@ impl<'a> Simulation<'a> {
         node.is_running.then(|| node.endpoint.handle_timeout(node.clock(self.now)))
     }
 
-    /// Sends one datagram if the node's link is idle, and sets the node's alarm.
+    /// Sends one run if the node's link is idle, and sets the node's alarm.
     fn transmit(&mut self, id: NodeId) {
         let (node, link) = (&mut self.nodes[id.0], self.network.links[id.0].0);
         let (clock, mtu) = (node.clock(self.now), node.endpoint.config().mtu);
         if node.busy_until <= self.now
-            && let Some(transmit) = node.endpoint.poll_transmit(clock, 1)
+            && let Some(transmit) = node.endpoint.poll_transmit(clock, node.batch)
         {
             let (from, to, traffic_class) = (id.address(), transmit.to, transmit.traffic_class);
+            assert!((1..=node.batch).contains(&transmit.len()), "a run has the wrong length");
+            let (mut segment, mut is_over) = (None, false);
+            node.busy_until = self.now;
             for bytes in transmit {
+                let segment = *segment.get_or_insert(bytes.len());
+                assert!(!is_over && bytes.len() <= segment, "a run has uneven datagrams");
+                is_over = bytes.len() < segment;
                 assert!(bytes.len() <= mtu.into(), "a datagram is larger than the MTU");
-                node.busy_until = self.now + link.transmission_time(bytes.len());
+                node.busy_until = node.busy_until + link.transmission_time(bytes.len());
                 self.network.send(Datagram {
                     sent_at: self.now,
                     from,

@@ -151,6 +151,11 @@ impl<'a, M: Memory> QueuePairStream<'a, M> {
         Ok(())
     }
 
+    /// The memory that work refers to, for a device that is emulated.
+    pub fn memory_mut(&mut self) -> &mut M {
+        &mut self.memory
+    }
+
     /// The next receive to post.
     pub fn poll_receive(&mut self) -> Option<ReceiveWork> {
         let buffer = self.vacant;
