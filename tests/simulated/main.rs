@@ -2,3 +2,4 @@
 
 mod congestion;
 mod streams;
+mod sweeps;

@@ -1,0 +1,147 @@
+//! Speaks in an established peer's place, so that packets get past the token and the sequence.
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use sheetbend_core::wire::{Announcement, Header, Kind, Packet, Record, Request, Terms};
+use sheetbend_core::{Address, Duration};
+use sheetbend_sim::{NodeId, Verdict};
+use zerocopy::{FromZeros, IntoBytes};
+
+use crate::{Choices, Scene};
+
+/// Watches the frames between two nodes, then takes the place of one.
+pub struct Forger {
+    from: (NodeId, Address),
+    victim: NodeId,
+    /// The furthest frame that it has sent, and that the victim has.
+    furthest: Rc<[Cell<Option<Header>>; 2]>,
+    next: u32,
+}
+
+/// Sound terms for a stream in frames.
+pub fn terms(reference: u32) -> Terms {
+    let mut terms = Terms::new_zeroed();
+    (terms.reference, terms.buffer_size) = (reference.into(), 200.into());
+    (terms.window, terms.credit_batch, terms.reliability) = (4.into(), 1.into(), 2);
+    terms
+}
+
+/// A sound request for the empty name.
+pub fn request(reference: u32) -> Request {
+    Request { terms: terms(reference), ..Request::new_zeroed() }
+}
+
+impl Forger {
+    /// Starts watching, by the scene's filter. Both nodes must then send a frame.
+    pub fn new(s: &mut Scene<'_, '_>, from: NodeId, victim: NodeId) -> Self {
+        let furthest = Rc::<[Cell<Option<Header>>; 2]>::default();
+        let (seen, address) = (furthest.clone(), s.address(from));
+        s.set_filter(move |datagram| {
+            if let Ok(Packet::Routed(header, _)) = Packet::parse(&datagram.bytes)
+                && let Some(way) = [datagram.from, datagram.to].iter().position(|&it| it == address)
+                && header.kind.is_frame()
+                && seen[way].get().is_none_or(|old| {
+                    header.sequence.get().wrapping_sub(old.sequence.get()).cast_signed() >= 0
+                })
+            {
+                seen[way].set(Some(*header));
+            }
+            Verdict::Pass
+        });
+        Self { from: (from, address), victim, furthest, next: 0 }
+    }
+
+    /// Lets the traffic settle, and stops the real node.
+    pub fn take_over(&mut self, s: &mut Scene<'_, '_>) {
+        s.pass(Duration::from_millis(5));
+        s.crash(self.from.0);
+        self.next = self.furthest[0].get().unwrap().sequence.get().wrapping_add(1);
+    }
+
+    /// The header that the real node would send next. It acknowledges everything, and its target
+    /// is that of the node's last frame.
+    pub fn header(&self, kind: Kind) -> Header {
+        let [ours, theirs] = [0, 1].map(|way| self.furthest[way].get().unwrap());
+        Header {
+            kind,
+            sequence: self.next.into(),
+            acknowledged: theirs.sequence.get().wrapping_add(1).into(),
+            echo: theirs.serial,
+            word: 0.into(),
+            ..ours
+        }
+    }
+
+    /// Hands a packet straight to the victim.
+    pub fn send(&mut self, s: &mut Scene<'_, '_>, header: Header, body: &[u8]) {
+        let (now, datagram) = (s.clock(self.victim), [header.as_bytes(), body].concat());
+        let reply = s[self.victim].handle_datagram(now, &self.from.1, &datagram);
+        assert!(reply.is_none_or(|reply| reply.len() <= datagram.len()));
+        if header.kind.is_frame() && header.sequence.get() == self.next {
+            self.next = self.next.wrapping_add(1);
+        }
+    }
+
+    /// Sends a packet that is plausible, but for whatever `choices` change in it.
+    pub(super) fn improvise(&mut self, s: &mut Scene<'_, '_>, choices: &mut Choices<'_>) {
+        let kind = choices.pick(&[32, 32, 32, 34, 35, 36, 37, 38, 39, 40, 40, 16, 17, 18]);
+        let mut header = self.header(Kind(if choices.one_in(64) { 33 } else { kind }));
+        if choices.one_in(2) {
+            header.target = (choices.below(40) as u32).into();
+        }
+        header.word = choices.pick(&[0, 0, 0, 0, 1, 1, 2, 1 << 24, 2 << 24]).into();
+        let mut body = body(header.kind, choices);
+        let next = self.next;
+        match choices.below(16) {
+            10 => header.sequence = next.wrapping_add(choices.below(6) as u32).into(),
+            11 => {
+                let behind = choices.below(6) as u32;
+                header.acknowledged = header.acknowledged.get().wrapping_sub(behind).into();
+            }
+            12 | 13 if !body.is_empty() => {
+                let position = choices.below(body.len());
+                body[position] = choices.below(256) as u8;
+            }
+            14 => {
+                let length = choices.below(230);
+                body = choices.bytes(length).to_vec();
+            }
+            15 => header.as_mut_bytes()[choices.below(32)] ^= choices.below(256) as u8,
+            _ => {}
+        }
+        // The victim says where it stands in each pong, so one bad packet spoils no others.
+        self.send(s, header, &body);
+        let mut ping = self.header(Kind::PING);
+        ping.acknowledged = ping.acknowledged.get().wrapping_sub(1 << 16).into();
+        let now = s.clock(self.victim);
+        let pong = s[self.victim].handle_datagram(now, &self.from.1, ping.as_bytes());
+        if let Some(Ok(Packet::Routed(pong, _))) = pong.map(Packet::parse) {
+            self.next = if pong.kind == Kind::PONG { pong.acknowledged.get() } else { next };
+        }
+    }
+}
+
+fn body(kind: Kind, choices: &mut Choices<'_>) -> Vec<u8> {
+    let number = choices.below(4);
+    let record = |kind, body: &[u8]| {
+        let record = Record { kind, length: (body.len() as u16).into(), ..Record::new_zeroed() };
+        [record.as_bytes(), body].concat()
+    };
+    match kind {
+        Kind::STREAM => vec![7; [0, 1, 200, 200][number]],
+        Kind::ACK => [0, 1, 0, 2, 0, 3, 0, 5][..4 * (number % 3)].to_vec(),
+        Kind::ACCEPT => terms(number as u32).as_bytes().to_vec(),
+        Kind::REQUEST => {
+            Request { mode: choices.below(2) as u8, ..request(number as u32) }.as_bytes().to_vec()
+        }
+        Kind::MESSAGES if choices.one_in(2) => {
+            let Terms { reference, window, credit_batch, buffer_size, .. } = terms(number as u32);
+            let size = choices.pick(&[400, 1, 0, u64::MAX]).into();
+            let announcement = Announcement { size, reference, window, credit_batch, buffer_size };
+            record(Record::ANNOUNCED, announcement.as_bytes())
+        }
+        Kind::MESSAGES => record(Record::EAGER, b"small").repeat(number),
+        _ => Vec::new(),
+    }
+}

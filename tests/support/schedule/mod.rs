@@ -1,0 +1,166 @@
+//! Two endpoints under an arbitrary schedule of calls, faults and time, checked against a plain
+//! account of what must arrive.
+//!
+//! When the schedule ends, each handle is served only after its own event, so a lost wake-up shows
+//! as a hang.
+
+mod mail;
+mod streams;
+
+use sheetbend_core::{Config, Duration, Event, Key, PeerId};
+use sheetbend_sim::{Link, NodeId, Simulation, simulate};
+
+use self::mail::Mail;
+use self::streams::Streams;
+use crate::{Choices, name, seconds};
+
+/// The endpoints, and whether anything has been done that may cost them their peer.
+struct World<'s, 'a> {
+    sim: &'s mut Simulation<'a>,
+    nodes: [NodeId; 2],
+    is_disturbed: bool,
+}
+
+struct Run<'s, 'a> {
+    world: World<'s, 'a>,
+    streams: Streams,
+    mail: Mail,
+}
+
+/// Plays the schedule that `choices` spell, and panics if a promise is broken.
+pub fn run(mut choices: Choices<'_>) {
+    simulate(choices.below(1 << 16) as u64, |sim| {
+        let key = choices.one_in(8).then(|| Key::new(b"schedule").unwrap());
+        let nodes = [(); 2].map(|()| {
+            let node = sim.add(&config(&mut choices, key), link(&mut choices));
+            sim.set_batch(node, choices.pick(&[1, 3, 64]));
+            sim[node].listen(&name("service"), 2).unwrap();
+            node
+        });
+        let may_disturb = choices.one_in(2);
+        let world = World { sim, nodes, is_disturbed: false };
+        let mut run = Run { world, streams: Streams::default(), mail: Mail::default() };
+        while !choices.is_empty() {
+            run.act(&mut choices, may_disturb);
+        }
+        run.wind_down();
+    });
+}
+
+fn config(choices: &mut Choices<'_>, key: Option<Key>) -> Config {
+    let mut config = Config::EMBEDDED;
+    config.mtu = choices.pick(&[256, 300, 1024]);
+    let buffer_size = choices.pick(&[1024, 100]);
+    config.stream = choices.settings(buffer_size);
+    config.reorder_buffers = choices.pick(&[32, 4, 1, 0]);
+    config.message_frames = choices.pick(&[1, 2, 5]);
+    config.transfers = choices.pick(&[1, 2, 8]);
+    config.timer_slack = choices.pick(&[config.timer_slack, Config::HOST.timer_slack]);
+    config.key = key;
+    config
+}
+
+fn link(choices: &mut Choices<'_>) -> Link {
+    let late = Link { jitter: Duration::from_millis(20), ..Link::HOSTILE };
+    let shallow = Link { queue: 2, rate: 100_000_000, ..Link::DATACENTRE };
+    choices.pick(&[Link::DATACENTRE, Link::HOSTILE, late, shallow])
+}
+
+impl World<'_, '_> {
+    /// The handle that one side has for the other, which is dialled if need be.
+    fn peer(&mut self, side: usize) -> Option<PeerId> {
+        let (node, address) = (self.nodes[side], self.sim.address(self.nodes[1 - side]));
+        let now = self.sim.clock(node);
+        self.sim[node].dial(now, address).ok()
+    }
+}
+
+impl Run<'_, '_> {
+    fn act(&mut self, choices: &mut Choices<'_>, may_disturb: bool) {
+        let side = choices.below(2);
+        match choices.below(64) {
+            0..4 => self.streams.open(&mut self.world, side, choices),
+            4..26 => self.streams.act(&mut self.world, choices),
+            26..42 => self.mail.act(&mut self.world, side, choices),
+            42..61 => self.pass(Duration::from_micros(choices.pick(&[1, 30, 100, 400, 5000]))),
+            61 if choices.one_in(4) => {
+                self.streams.excuse_pending();
+                self.pass(seconds(choices.pick(&[1, 3, 12])));
+                self.streams.excuse_pending();
+            }
+            62 if may_disturb => self.disturb(side, choices),
+            _ => *self.world.sim.link(self.world.nodes[side]) = link(choices),
+        }
+    }
+
+    fn disturb(&mut self, side: usize, choices: &mut Choices<'_>) {
+        let World { sim, nodes, is_disturbed } = &mut self.world;
+        let node = nodes[side];
+        *is_disturbed = true;
+        match choices.below(6) {
+            0 | 1 => {
+                sim.restart(node);
+                sim[node].listen(&name("service"), 2).unwrap();
+                self.streams.forget(side);
+                self.mail.forget(side);
+            }
+            2 => sim[node].release_all(),
+            3 => sim.set_cut(node, nodes[1 - side], choices.one_in(2)),
+            4 => sim.jump_clock(node, choices.pick(&[-2, 1, 9, 300]) * 1_000_000_000),
+            _ => sim.link(node).mtu = 200,
+        }
+    }
+
+    fn pass(&mut self, span: Duration) {
+        let limit = self.world.sim.now() + span;
+        while let Some((node, event)) = self.world.sim.next_event(limit) {
+            self.note(node.index(), event);
+        }
+    }
+
+    fn note(&mut self, side: usize, event: Event) {
+        match event {
+            Event::Offer { connection, .. } => self.streams.offer(&self.world, side, connection),
+            Event::Departed { cause, .. } => assert!(self.world.is_disturbed, "{cause:?}"),
+            _ => {}
+        }
+    }
+
+    fn wind_down(&mut self) {
+        self.streams.serve(&mut self.world, None);
+        (0..2).for_each(|side| self.mail.serve(&mut self.world, side));
+        self.mail.move_all(&mut self.world);
+        let limit = self.world.sim.now() + seconds(600);
+        let mut quiet_at = self.world.sim.now() + seconds(25);
+        loop {
+            let is_done = self.streams.is_done() && self.mail.is_done() && self.is_idle();
+            let until = if is_done { quiet_at } else { limit };
+            let Some((node, event)) = self.world.sim.next_event(until) else { break };
+            let side = node.index();
+            quiet_at = self.world.sim.now() + seconds(25);
+            self.note(side, event);
+            match event {
+                Event::Offer { connection, .. } | Event::Connection(connection) => {
+                    self.streams.serve(&mut self.world, Some((side, connection)));
+                }
+                Event::Transfer(transfer) => self.mail.resume(&mut self.world, side, transfer),
+                _ => self.mail.serve(&mut self.world, side),
+            }
+        }
+        assert!(self.streams.is_done(), "a stream hangs: {:#?}", self.streams);
+        assert!(self.mail.is_done(), "a message hangs: {:#?}", self.mail);
+        assert!(self.is_idle(), "storage has leaked");
+        self.mail.audit(&self.world);
+
+        self.world.is_disturbed = true;
+        self.world.nodes.into_iter().for_each(|node| self.world.sim[node].release_all());
+        self.pass(seconds(25));
+        assert!(self.is_idle(), "storage has leaked");
+        assert_eq!(self.world.nodes.map(|node| self.world.sim[node].peer_count()), [0, 0]);
+    }
+
+    fn is_idle(&self) -> bool {
+        let usage = self.world.nodes.map(|node| self.world.sim[node].usage());
+        usage.iter().all(|it| (it.connections, it.frames) == (0, 0))
+    }
+}
