@@ -3,11 +3,14 @@
 mod choices;
 pub mod completions;
 pub mod intruder;
+mod mishaps;
 mod pattern;
+mod post;
 pub mod scenarios;
 mod scene;
 pub mod schedule;
 
 pub use choices::{Choices, sweep};
-pub use pattern::{Flow, pattern};
+pub use mishaps::{MISHAPS, befall_each};
+pub use pattern::{Flow, all_of, pattern};
 pub use scene::{End, Scene, name, scene, seconds, small};

@@ -70,9 +70,12 @@ impl Flow {
 
     /// Does both. Succeeds once this end has read everything, and so has the other.
     pub fn pump(&mut self, endpoint: &mut Endpoint<'_>, id: ConnectionId) -> Result<(), Error> {
-        let outcomes =
-            [self.write(endpoint, id), self.read(endpoint, id), endpoint.poll_drained(id)];
-        let errors = || outcomes.into_iter().filter_map(Result::err);
-        errors().find(|&error| error != Error::WouldBlock).or(errors().next()).map_or(Ok(()), Err)
+        all_of([self.write(endpoint, id), self.read(endpoint, id), endpoint.poll_drained(id)])
     }
+}
+
+/// The outcome of calls that run side by side: a failure, or else that one would block.
+pub fn all_of<const N: usize>(outcomes: [Result<(), Error>; N]) -> Result<(), Error> {
+    let errors = || outcomes.into_iter().filter_map(Result::err);
+    errors().find(|&error| error != Error::WouldBlock).or(errors().next()).map_or(Ok(()), Err)
 }

@@ -4,12 +4,12 @@ use std::ops::{Deref, DerefMut};
 
 use sheetbend_core::socket::Settings;
 use sheetbend_core::{
-    Attempt, Config, ConnectionId, Discriminator, Duration, Error, Event, PeerId, Proposal, Status,
-    Usage,
+    Attempt, Config, ConnectionId, Departure, Discard, Discriminator, Duration, Error, Event,
+    PeerId, Proposal, Status, Usage,
 };
 use sheetbend_sim::{Link, NodeId, Simulation, simulate};
 
-use crate::Flow;
+use crate::{Flow, all_of};
 
 /// One end of a connection.
 pub type End = (NodeId, ConnectionId);
@@ -93,16 +93,40 @@ impl Scene<'_, '_> {
 
     /// Makes two nodes peers, and returns the handle that each has for the other.
     pub fn join(&mut self, a: NodeId, b: NodeId) -> (PeerId, PeerId) {
-        let (now, address) = (self.clock(a), self.address(b));
-        let peer = self[a].dial(now, address).unwrap();
+        let (peer, now) = (self.dial(a, b), self.clock(a));
         self[a].ping(now, peer).unwrap();
-        let [first, second] = [a, b].map(|node| {
-            self.expect(
-                node,
-                |event| if let Event::Joined(peer) = event { Some(peer) } else { None },
-            )
-        });
-        (first, second)
+        (self.joined(a), self.joined(b))
+    }
+
+    /// Greets another node.
+    pub fn dial(&mut self, from: NodeId, to: NodeId) -> PeerId {
+        let (now, address) = (self.clock(from), self.address(to));
+        self[from].dial(now, address).unwrap()
+    }
+
+    /// Waits for a peer to join.
+    #[track_caller]
+    pub fn joined(&mut self, node: NodeId) -> PeerId {
+        self.expect(node, |event| if let Event::Joined(peer) = event { Some(peer) } else { None })
+    }
+
+    /// Waits for a peer to depart, and returns why.
+    #[track_caller]
+    pub fn departure(&mut self, node: NodeId) -> Departure {
+        self.expect(
+            node,
+            |it| if let Event::Departed { cause, .. } = it { Some(cause) } else { None },
+        )
+    }
+
+    /// Whether the log has a departure in it.
+    pub fn has_departure(&self) -> bool {
+        self.log.iter().any(|(_, event)| matches!(event, Event::Departed { .. }))
+    }
+
+    /// How much a node has thrown away for `reason`.
+    pub fn discarded(&self, node: NodeId, reason: Discard) -> u64 {
+        self[node].counters().discarded(reason)
     }
 
     /// Starts an attempt, after `adjust` has had its say.
@@ -162,10 +186,7 @@ impl Scene<'_, '_> {
         self.wait(|scene| {
             let outcomes =
                 flows.each_mut().map(|((node, id), flow)| flow.pump(&mut scene[*node], *id));
-            outcomes
-                .into_iter()
-                .max_by_key(|it| it.map_or_else(|e| 1 + u8::from(e != Error::WouldBlock), |()| 0))
-                .unwrap()
+            all_of(outcomes)
         })
         .unwrap();
         assert_eq!((flows[1].1.read, flows[0].1.read), lengths);
