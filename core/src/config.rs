@@ -6,7 +6,7 @@ use crate::peer::{self, Peers};
 use crate::socket::{Settings, SettingsError};
 use crate::storage::{Carver, pool};
 use crate::wire::HEADER_SIZE;
-use crate::{Duration, roster::Roster};
+use crate::{Counters, Duration, roster::Roster};
 
 /// How an [`Endpoint`](crate::Endpoint) is sized and timed. Start from a preset and change fields.
 #[derive(Clone, Copy, Debug)]
@@ -33,13 +33,16 @@ pub struct Config {
     pub transfers: u32,
     /// How long a peer may be silent before it is lost.
     pub timeout: Duration,
-    /// How late this host and its peers may be with a timer. Resends wait this much longer, and
-    /// an acknowledgement waits a quarter of it for a frame to ride on.
+    /// How late this host and its peers may be with a timer. Resends wait this much longer, delay
+    /// must last this long to count as congestion, and an acknowledgement waits a quarter of it for
+    /// a frame to ride on.
     pub timer_slack: Duration,
     /// The queueing delay that congestion control aims for.
     pub target_delay: Duration,
     /// This endpoint's name in its job, which peers are told. Zero is no name.
     pub name: u64,
+    /// Whether each peer has [`Counters`] of its own, beside the endpoint's.
+    pub peer_counters: bool,
     /// The key that peers must share.
     #[cfg(feature = "key")]
     pub key: Option<crate::Key>,
@@ -95,6 +98,7 @@ impl Config {
         timer_slack: Duration::from_micros(200),
         target_delay: Duration::from_micros(25),
         name: 0,
+        peer_counters: false,
         #[cfg(feature = "key")]
         key: None,
     };
@@ -127,6 +131,7 @@ impl Config {
             Carver::ALIGNMENT as u64
                 + pool::table_size(self.buffered_frames(), self.bare_frames())
                 + Peers::<()>::table_size(peers)
+                + Carver::size::<Counters>(self.counted_peers() as u64)
                 + Connections::table_size(self.connections(), peers, self.listeners as u64)
                 + Mailboxes::table_size(peers)
                 + Roster::table_size(self.names as u64),
@@ -172,6 +177,16 @@ impl Config {
     /// The longest wait between tries, so that dozens must fail before a peer is lost.
     pub(crate) fn retry_interval(&self) -> Duration {
         Duration::from_nanos(self.timeout.as_nanos() / 32)
+    }
+
+    /// The most that pacing holds a frame back. On a path with wild jitter the window shrinks to
+    /// nothing, and a handshake behind other frames must still make its deadline.
+    pub(crate) fn longest_pause(&self) -> Duration {
+        Duration::from_nanos(self.timeout.as_nanos() / 256)
+    }
+
+    pub(crate) const fn counted_peers(&self) -> u32 {
+        if self.peer_counters { self.peers } else { 0 }
     }
 
     pub(crate) const fn connections(&self) -> u64 {

@@ -1,5 +1,7 @@
 //! What an endpoint has sent, received and thrown away.
 
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
 /// Why a datagram or a frame was thrown away.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
@@ -52,13 +54,19 @@ impl Discard {
     ];
 }
 
-/// An endpoint's totals since it started.
+/// The totals of an endpoint since it started, or of one peer since it joined.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub struct Counters {
     /// Datagrams handed to the endpoint.
     pub datagrams_received: u64,
+    /// The bytes in them.
+    pub bytes_received: u64,
+    /// The bytes in the frames sent, headers and resends included.
+    pub bytes_sent: u64,
     /// Frames sent, resends included.
     pub frames_sent: u64,
     /// Frames sent again.
@@ -72,9 +80,34 @@ impl Counters {
         self.discards.get(reason as usize).copied().unwrap_or(0)
     }
 
+    #[inline]
+    pub(crate) fn receive(&mut self, bytes: usize) {
+        self.datagrams_received += 1;
+        self.bytes_received += bytes as u64;
+    }
+
     pub(crate) fn discard(&mut self, reason: Discard) {
         if let Some(count) = self.discards.get_mut(reason as usize) {
             *count += 1;
         }
+    }
+}
+
+/// An endpoint's counters, and each peer's if it keeps them.
+pub(crate) struct Ledger<'a> {
+    pub(crate) total: Counters,
+    pub(crate) by_peer: &'a mut [Counters],
+}
+
+impl Ledger<'_> {
+    /// Counts for the endpoint, and for `peer`.
+    #[inline]
+    pub(crate) fn count(&mut self, peer: u32, change: impl Fn(&mut Counters)) {
+        change(&mut self.total);
+        self.by_peer.get_mut(peer as usize).into_iter().for_each(change);
+    }
+
+    pub(crate) fn discard_from(&mut self, peer: u32, reason: Discard) {
+        self.count(peer, |counters| counters.discard(reason));
     }
 }

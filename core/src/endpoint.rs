@@ -123,7 +123,7 @@ impl<'a, M: Memory> Endpoint<'a, M> {
         datagram: &[u8],
     ) -> Option<&[u8]> {
         self.peers.advance(now);
-        self.peers.counters.datagrams_received += 1;
+        self.peers.counters.total.receive(datagram.len());
         let reason = match Packet::parse(datagram) {
             Ok(Packet::Routed(header, body)) => {
                 let reply = match self.peers.sender_of(from, header) {
@@ -147,7 +147,7 @@ impl<'a, M: Memory> Endpoint<'a, M> {
             Ok(_) => Discard::UnknownKind,
             Err(reason) => reason,
         };
-        self.peers.counters.discard(reason);
+        self.peers.counters.total.discard(reason);
         None
     }
 
@@ -222,7 +222,7 @@ impl<'a, M: Memory> Endpoint<'a, M> {
 
     /// Its totals.
     pub fn counters(&self) -> &Counters {
-        &self.peers.counters
+        &self.peers.counters.total
     }
 
     /// How much of its storage is in use. This reads a bit for every buffer.
@@ -235,7 +235,7 @@ impl<'a, M: Memory> Endpoint<'a, M> {
     fn handle_routed(&mut self, peer: u32, header: &Header, body: &[u8]) -> Option<Header> {
         let arrival = self.peers.handle_routed(peer, header, body);
         let Arrival { completed, deliver } =
-            arrival.inspect_err(|&reason| self.peers.counters.discard(reason)).ok()?;
+            arrival.inspect_err(|&reason| self.peers.counters.discard_from(peer, reason)).ok()?;
         let mut id = completed.first;
         let mut has_ended = false;
         for _ in 0..completed.count {
@@ -251,7 +251,7 @@ impl<'a, M: Memory> Endpoint<'a, M> {
             deliver.then_some(Inbound { kind: header.kind, target, word, body: Body::Lent(body) });
         while let Some(mut frame) = next {
             if let Err(reason) = self.deliver(peer, &mut frame) {
-                self.peers.counters.discard(reason);
+                self.peers.counters.discard_from(peer, reason);
             }
             if let Body::Held(id) = frame.body {
                 self.peers.pool.release(id);

@@ -3,7 +3,7 @@
 use super::lifecycle::Phase;
 use super::rtt::from_ticks;
 use crate::storage::Memory;
-use crate::{Address, Departure, Duration, Endpoint, Error, Instant};
+use crate::{Address, Counters, Departure, Duration, Endpoint, Error, Instant};
 
 /// One incarnation of a peer. The handle goes stale once the peer has departed, the event has
 /// been polled, and its messages have been received.
@@ -106,6 +106,12 @@ impl<M: Memory> Endpoint<'_, M> {
             window: slot.sender.congestion.frames(),
             departure: if let Phase::Gone(cause) = slot.phase { Some(cause) } else { None },
         })
+    }
+
+    /// A peer's totals, if [`Config::peer_counters`](crate::Config::peer_counters) is on.
+    pub fn peer_counters(&self, peer: PeerId) -> Result<&Counters, Error> {
+        self.peers.resolve(peer)?;
+        self.peers.counters.by_peer.get(peer.index()).ok_or(Error::WrongState)
     }
 
     pub(crate) fn last_pong(&self, index: u32) -> Duration {

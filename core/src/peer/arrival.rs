@@ -2,11 +2,12 @@
 
 use zerocopy::IntoBytes;
 
+use super::congestion::Timing;
 use super::lifecycle::{Departure, Input, Phase};
 use super::receiver::Owed;
 use super::rtt::{stamp, to_ticks};
 use super::sender::Completed;
-use super::{Notice, Peers};
+use super::{Notice, Peers, reply_share};
 use crate::storage::pool::Body;
 use crate::storage::{Memory, copy};
 use crate::wire::{HEADER_SIZE, Header, Kind, MAX_RANGES, Packet, elements};
@@ -50,13 +51,20 @@ impl<M: Memory> Peers<'_, M> {
         if self.slot(index).is_some_and(|slot| slot.phase == Phase::Unconfirmed) {
             self.apply(index, Input::Heard);
         }
+        if let Some(counters) = self.counters.by_peer.get_mut(index as usize) {
+            counters.receive(HEADER_SIZE + body.len());
+        }
         let (now, config) = (self.now, &self.config);
         let slot = self.slots.get_mut(index as usize).ok_or(Discard::Stranger)?;
         let ranges = if header.kind == Kind::ACK { elements(body) } else { &[] };
         if HEADER_SIZE + body.len() > slot.mtu.into() || ranges.len() > MAX_RANGES {
             return Err(Discard::Malformed);
         }
-        let timing = (stamp(now), to_ticks(config.target_delay));
+        let timing = Timing {
+            now: stamp(now),
+            target_delay: to_ticks(config.target_delay),
+            timer_slack: to_ticks(config.timer_slack),
+        };
         let completed =
             slot.sender.handle_acknowledgement(&mut self.pool, (header, ranges), timing)?;
         slot.heard_at = now;
@@ -72,10 +80,11 @@ impl<M: Memory> Peers<'_, M> {
 
         let mut deliver = false;
         if header.kind.is_frame() {
+            let can_refuse = u32::from(slot.replies) < reply_share(config);
             let storage = (&mut self.pool, &mut self.spare);
-            match slot.receiver.handle_frame(storage, (header, body), stamp(now)) {
+            match slot.receiver.handle_frame(storage, (header, body), (stamp(now), can_refuse)) {
                 Ok(is_next) => deliver = is_next,
-                Err(reason) => self.counters.discard(reason),
+                Err(reason) => self.counters.discard_from(index, reason),
             }
             if slot.receiver.owed == Owed::Soon {
                 self.timers
@@ -95,7 +104,7 @@ impl<M: Memory> Peers<'_, M> {
             }
             Kind::ACK | Kind::PING | Kind::PONG => {}
             kind if kind.is_frame() => {}
-            _ => self.counters.discard(Discard::UnknownKind),
+            _ => self.counters.discard_from(index, Discard::UnknownKind),
         }
         Ok(Arrival { completed, deliver })
     }
@@ -134,7 +143,7 @@ impl<M: Memory> Peers<'_, M> {
         if header.kind == Kind::RESET && self.handle_bounce(from, header, Departure::Restarted) {
             return None;
         }
-        self.counters.discard(Discard::Stranger);
+        self.counters.total.discard(Discard::Stranger);
         let slot = self.slot(header.route.slot.get());
         match slot.filter(|slot| slot.address.matches(from)) {
             _ if header.kind == Kind::RESET => None,

@@ -4,6 +4,8 @@
 //! a target, shrinks in proportion to the excess at most once a round trip, and below one frame
 //! becomes a pause between frames. Loss is handled as in TCP Westwood: the window drops to what
 //! the path holds with its queue empty, so loss that comes with no queue costs next to nothing.
+//! As in CoDel, delay counts only once it has lasted: a host that was not scheduled looks like a
+//! queue, but for one flight alone.
 
 use super::rtt::Rtt;
 use super::sequence::{Sequence, Serial};
@@ -21,6 +23,8 @@ pub(super) struct Congestion {
     window: u32,
     /// The first transmission that knows of the last decrease.
     fence: Serial,
+    /// The stamp since which every round trip has been over the target, or zero.
+    late_since: u32,
     state: State,
 }
 
@@ -46,9 +50,17 @@ pub(super) struct Feedback {
     pub(super) next_serial: Serial,
 }
 
+/// The stamp of an acknowledgement's arrival, and the endpoint's timing in ticks.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Timing {
+    pub(super) now: u32,
+    pub(super) target_delay: u32,
+    pub(super) timer_slack: u32,
+}
+
 impl Congestion {
     pub(super) const START: Self =
-        Self { window: 10 * FRAME, fence: Serial::NONE, state: State::Starting };
+        Self { window: 10 * FRAME, fence: Serial::NONE, late_since: 0, state: State::Starting };
 
     /// How many frames may be in flight.
     #[inline]
@@ -75,7 +87,7 @@ impl Congestion {
     }
 
     #[inline]
-    pub(super) fn handle_feedback(mut self, feedback: Feedback, rtt: Rtt, target: u32) -> Self {
+    pub(super) fn handle_feedback(mut self, feedback: Feedback, rtt: Rtt, timing: Timing) -> Self {
         if self.state == State::Fenced && feedback.echo.since(self.fence) >= 0 {
             self.state = State::Steady;
         }
@@ -83,12 +95,17 @@ impl Congestion {
         let is_used = 2 * feedback.in_flight >= self.frames();
         if !feedback.any_lost && !is_used {
             // A sender that leaves its window unused neither caused the delay nor needs more.
-            return self;
+            return Self { late_since: 0, ..self };
         }
-        let target = self.scaled(target);
-        let excess = match queueing.saturating_sub(target) {
+        let excess = match queueing.saturating_sub(self.scaled(timing.target_delay)) {
             _ if feedback.any_lost => queueing,
-            0 => return self.grow(feedback, queueing),
+            0 => return Self { late_since: 0, ..self.grow(feedback, queueing) },
+            _ if self.late_since == 0 => return Self { late_since: timing.now | 1, ..self },
+            _ if timing.now.wrapping_sub(self.late_since & !1)
+                < timing.timer_slack.saturating_add(feedback.round_trip) =>
+            {
+                return self;
+            }
             excess => excess - excess / 4,
         };
         if self.state == State::Fenced {
@@ -123,6 +140,41 @@ impl Congestion {
     }
 
     fn shrink(self, cut: u32, fence: Serial) -> Self {
-        Self { window: (self.window - cut).max(SMALLEST), fence, state: State::Fenced }
+        Self { window: (self.window - cut).max(SMALLEST), fence, state: State::Fenced, ..self }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PATH: u32 = 100;
+    const LATE: u32 = 5000;
+
+    /// The window after flights, one after another, with these round trips.
+    fn window_after(round_trips: &[u32]) -> u32 {
+        let (mut congestion, mut now) = (Congestion::START, 0);
+        let rtt = Rtt::UNMEASURED.handle_sample(PATH);
+        for &round_trip in round_trips {
+            now += round_trip;
+            let (in_flight, serial) = (congestion.frames(), Serial::FIRST);
+            let feedback = Feedback {
+                arrived: 1,
+                any_lost: false,
+                in_flight,
+                round_trip,
+                echo: serial,
+                next_serial: serial,
+            };
+            let timing = Timing { now, target_delay: 1000, timer_slack: 4000 };
+            congestion = congestion.handle_feedback(feedback, rtt, timing);
+        }
+        congestion.frames()
+    }
+
+    #[test]
+    fn a_host_that_is_often_late_keeps_its_window_but_a_standing_queue_cuts_it() {
+        assert_eq!(window_after(&[LATE, LATE, PATH].repeat(10)), 20);
+        assert_eq!(window_after(&[LATE, LATE, LATE]), 5);
     }
 }

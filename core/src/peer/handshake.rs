@@ -80,7 +80,7 @@ impl<M: Memory> Peers<'_, M> {
         });
         if !is_repeat && !self.has_good_cookie(from, hello) {
             if hello.cookie != Cookie::new_zeroed() {
-                self.counters.discard(Discard::BadCookie);
+                self.counters.total.discard(Discard::BadCookie);
             }
             let cookie = self.cookie(from, hello, self.epoch());
             return Ok(Some(Handshake { cookie, ..reply(Kind::CHALLENGE, hello) }));
@@ -115,7 +115,7 @@ impl<M: Memory> Peers<'_, M> {
     }
 
     fn turn_away(&mut self, hello: &Handshake, denial: Denial, why: Discard) -> Option<Handshake> {
-        self.counters.discard(why);
+        self.counters.total.discard(why);
         Some(deny(hello, denial))
     }
 

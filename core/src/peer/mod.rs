@@ -27,6 +27,7 @@ pub use transmit::Transmit;
 use self::receiver::Spare;
 use self::secret::{Purpose, Secret};
 use self::table::Bucket;
+use crate::counters::Ledger;
 use crate::storage::pool::{List, Pool};
 use crate::storage::queue::Queue;
 use crate::storage::timers::Timers;
@@ -38,7 +39,7 @@ use crate::{Config, Counters, Discard, Instant};
 pub(crate) struct Peers<'a, M> {
     pub(crate) config: Config,
     pub(crate) pool: Pool<'a, M>,
-    pub(crate) counters: Counters,
+    pub(crate) counters: Ledger<'a>,
     /// The latest time seen. It never goes back, whatever the caller's clock does.
     pub(crate) now: Instant,
     pub(crate) incarnation: u64,
@@ -95,6 +96,11 @@ pub(crate) const fn spare_replies(reorder_buffers: u32) -> u32 {
     reorder_buffers.saturating_add(8)
 }
 
+/// How many of them one peer can have.
+fn reply_share(config: &Config) -> u32 {
+    (spare_replies(config.reorder_buffers) / 2).min(u8::MAX.into())
+}
+
 impl<M> Peers<'_, M> {
     pub(crate) const fn table_size(peers: u64) -> u64 {
         Carver::size::<Bucket>(peers) + Timers::size(peers) + 2 * Queue::size(peers)
@@ -118,7 +124,10 @@ impl<'a, M: Memory> Peers<'a, M> {
         Some(Self {
             config: *config,
             pool: Pool::new(carver, frames, buffers, config.mtu)?,
-            counters: Counters::default(),
+            counters: Ledger {
+                total: Counters::default(),
+                by_peer: carver.take(config.counted_peers())?,
+            },
             now: Instant::ZERO,
             incarnation: secret.derive(Purpose::Incarnation, &[]),
             magic: (secret.derive(Purpose::Magic, &[]) as u32).max(1),
@@ -170,10 +179,10 @@ impl<'a, M: Memory> Peers<'a, M> {
         self.send(index, id, label)
     }
 
-    /// Queues a refusal. A peer that draws more than it acknowledges goes without, and so meets
-    /// its own deadline instead.
+    /// Queues a refusal. If other peers have drawn all that there is room for, this one goes
+    /// without, and so meets its own deadline instead.
     pub(crate) fn send_reply(&mut self, index: u32, label: Label) -> Result<(), Discard> {
-        let share = (spare_replies(self.config.reorder_buffers) / 2).min(u8::MAX.into());
+        let share = reply_share(&self.config);
         let slot = self.slots.get_mut(index as usize).ok_or(Discard::Stranger)?;
         if self.free_replies == 0 || u32::from(slot.replies) >= share {
             return Err(Discard::NoBuffer);

@@ -4,7 +4,7 @@ use super::sequence::{Sequence, Serial};
 use crate::Discard;
 use crate::storage::pool::{Body, List, Pool};
 use crate::storage::{Memory, NONE};
-use crate::wire::{Header, MAX_RANGES, Range};
+use crate::wire::{Header, Kind, MAX_RANGES, Range};
 
 /// How soon the peer must hear what has arrived.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -50,17 +50,20 @@ impl Receiver {
         &mut self,
         (pool, spare): (&mut Pool<'_, M>, &mut Spare),
         (header, body): (&Header, &[u8]),
-        now: u32,
+        (now, can_refuse): (u32, bool),
     ) -> Result<bool, Discard> {
         let distance = Sequence(header.sequence.get()).past(self.expected);
         if distance.is_some_and(|distance| distance >= Sequence::WINDOW) {
             return Err(Discard::BeyondWindow);
         }
         (self.echo, self.echo_at) = (Serial(header.serial.get()), now);
+        // A request is taken only when there is room to refuse it. Until then its sender repeats it.
+        let is_put_off = header.kind == Kind::REQUEST && !(distance == Some(0) && can_refuse);
         let can_wait =
             distance == Some(0) && self.early.is_empty() && header.flags & Header::ACK_NOW == 0;
         self.owed = self.owed.max(if can_wait { Owed::Soon } else { Owed::Now });
         match distance.ok_or(Discard::Duplicate)? {
+            _ if is_put_off => return Err(Discard::NoBuffer),
             0 => self.expected = self.expected.plus(1),
             _ => self.hold(pool, spare, header, body)?,
         }

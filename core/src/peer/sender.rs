@@ -3,7 +3,7 @@
 //! A frame is lost when one that was sent well after it has arrived. Silence only sends the
 //! oldest frame again as a probe, whose acknowledgement then shows what else is missing.
 
-use super::congestion::{Congestion, Feedback};
+use super::congestion::{Congestion, Feedback, Timing};
 use super::rtt::{Rtt, to_ticks};
 use super::sequence::{Sequence, Serial};
 use crate::storage::pool::{Frame, List, Pool};
@@ -156,14 +156,13 @@ impl Sender {
         request
     }
 
-    /// Applies the acknowledgement in `header`, unless it is impossible. `now` is a stamp, and
-    /// `target` the target delay in ticks.
+    /// Applies the acknowledgement in `header`, unless it is impossible.
     #[inline]
     pub(super) fn handle_acknowledgement<M: Memory>(
         &mut self,
         pool: &mut Pool<'_, M>,
         (header, ranges): (&Header, &[Range]),
-        (now, target): (u32, u32),
+        timing: Timing,
     ) -> Result<Completed, Discard> {
         let Some(count) = Sequence(header.acknowledged.get()).past(self.oldest) else {
             return Ok(Completed::NOTHING);
@@ -206,14 +205,14 @@ impl Sender {
             self.backoff = 0;
             if header.held.get() != u16::MAX {
                 let held = to_ticks(Duration::from_micros(header.held.get().into()));
-                round_trip = now.wrapping_sub(sent_at).saturating_sub(held).max(1);
+                round_trip = timing.now.wrapping_sub(sent_at).saturating_sub(held).max(1);
                 self.rtt = self.rtt.handle_sample(round_trip);
             }
         }
         let Tally { echo, arrived, .. } = tally;
         let feedback =
             Feedback { arrived, any_lost, in_flight, round_trip, echo, next_serial: self.serial };
-        self.congestion = self.congestion.handle_feedback(feedback, self.rtt, target);
+        self.congestion = self.congestion.handle_feedback(feedback, self.rtt, timing);
         if self.congestion.is_smallest() {
             self.rtt.minimum = round_trip;
         }

@@ -1,6 +1,6 @@
 //! Takes, finds and frees the slots of peers.
 
-use zerocopy::{FromBytes, Immutable, IntoBytes};
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use super::lifecycle::{Departure, Input, Phase};
 use super::receiver::{Owed, Receiver};
@@ -88,6 +88,7 @@ impl<M: Memory> Peers<'_, M> {
             heard_at: self.now,
             ..PeerSlot::EMPTY
         };
+        self.counters.by_peer.get_mut(index as usize).into_iter().for_each(FromZeros::zero);
         self.live += 1;
         self.timers.arm(index, self.now + self.config.keepalive());
         Some(index)

@@ -152,7 +152,7 @@ impl<M: Memory> Peers<'_, M> {
         }
 
         let mut plan = Plan { first, frames: 0, extra: 0, traffic_class: model.traffic_class };
-        let (mut id, mut sent) = (first, 0);
+        let (mut id, mut sent, mut bytes) = (first, 0, 0);
         while let Some(frame) = self.pool.frame_mut(id).filter(|frame| {
             (frame.flight, frame.traffic_class) == (model.flight, model.traffic_class)
                 && frame.length <= model.length
@@ -169,6 +169,7 @@ impl<M: Memory> Peers<'_, M> {
             };
             let (next, is_short) = (frame.next, frame.length < model.length);
             sent += 1;
+            bytes += HEADER_SIZE as u32 + u32::from(frame.length);
             if !self.pool.has_buffer(id) {
                 plan.extra = copy(&mut self.scratch, header.as_bytes());
                 break;
@@ -181,14 +182,17 @@ impl<M: Memory> Peers<'_, M> {
             id = next;
         }
 
-        self.counters.frames_sent += u64::from(sent);
-        if model.flight == LOST {
-            self.counters.frames_resent += u64::from(sent);
-        }
+        self.counters.count(index, |counters| {
+            counters.bytes_sent += u64::from(bytes);
+            counters.frames_sent += u64::from(sent);
+            if model.flight == LOST {
+                counters.frames_resent += u64::from(sent);
+            }
+        });
         slot.receiver.owed = Owed::Nothing;
         let pause =
             slot.sender.congestion.pause(sent, slot.sender.in_flight.into(), slot.sender.rtt);
-        slot.paced_until = now + from_ticks(pause).min(self.config.retry_interval());
+        slot.paced_until = now + from_ticks(pause).min(self.config.longest_pause());
         if slot.resend_at == Instant::NEVER || model.flight == LOST {
             slot.restart_timer(now, &self.config);
             self.timers.arm(index, slot.resend_at);

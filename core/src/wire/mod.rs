@@ -8,6 +8,7 @@ mod discovery;
 mod handshake;
 mod header;
 mod message;
+mod remote;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
@@ -16,6 +17,7 @@ pub use discovery::{Entry, Listing, Location};
 pub use handshake::{Cookie, Handshake, Preamble};
 pub use header::{HEADER_SIZE, Header, MAX_RANGES, Range, Route};
 pub use message::{Announcement, Record};
+pub use remote::RemoteRange;
 
 use crate::Discard;
 
