@@ -31,3 +31,24 @@ need_packages() {
     "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
         apt-get install -qq -y --no-install-recommends "${missing[@]}" >/dev/null
 }
+
+# build_into FOLDER CARGO-ARGUMENTS...: builds, and copies the programs there without their hashes.
+build_into() {
+    local program name
+    mkdir -p "$1"
+    cargo build --locked --workspace --message-format json-render-diagnostics "${@:2}" >"$1/.built"
+    while read -r program; do
+        name=${program##*/}
+        [[ $program != */deps/* ]] || name=${name%-*}
+        cp "$program" "$1/$name"
+    done < <(sed -n 's/.*"executable":"\([^"]*\)".*/\1/p' "$1/.built")
+}
+
+# decode DISSECTOR CAPTURE: prints each packet's carrier and kind. All must be sound Sheetbend.
+decode() {
+    local tshark=(tshark -X "lua_script:$1" -r "$2") faults
+    faults=$("${tshark[@]}" -Y '!sheetbend || _ws.malformed || _ws.lua.error || _ws.expert.severity >= warning')
+    [[ -z $faults ]] || die "tshark cannot decode these packets: $faults"
+    "${tshark[@]}" -T fields -e frame.protocols -e _ws.col.Info |
+        sed -E 's/^.*:([a-z]+):sheetbend\s+([A-Z]+).*/\1 \2/'
+}

@@ -3,10 +3,11 @@
 use std::ffi::OsString;
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, value_parser};
-use sheetbend::{Address, Directory, Options};
+use sheetbend::{Address, Capture, Directory, Options};
 
 const ADDRESSES: &str = "\
 Addresses:
@@ -72,6 +73,21 @@ pub(crate) enum Command {
     },
     /// Measure throughput, round trips and message rate, checking the data
     Bench(Bench),
+    /// Say what RDMA this host has, what would be chosen, and how to mend what is wrong
+    Doctor {
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        device: Device,
+    },
+    /// Print the completions for a shell
+    Completions {
+        /// Which
+        shell: clap_complete::Shell,
+    },
+    /// Print the Wireshark dissector, for `tshark -X lua_script:FILE` or the plugin folder
+    Dissector,
     /// Start a job by IMPI: `-server COUNT`, or `-client RANK HOST:PORT`
     #[command(disable_help_flag = true)]
     Impi {
@@ -103,9 +119,6 @@ pub(crate) struct Common {
     /// How long connecting may take, and how long the other end may be silent
     #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = positive_seconds)]
     pub(crate) timeout: Duration,
-    /// The local address to use, and with it the RDMA device
-    #[arg(long, value_name = "IP")]
-    from: Option<IpAddr>,
     /// Talk only to ends that have the same key; data is not encrypted
     #[arg(long, value_name = "PATH")]
     key_file: Option<PathBuf>,
@@ -121,6 +134,20 @@ pub(crate) struct Common {
     /// The port of the hosts' directories; with 0, do not register
     #[arg(long, value_name = "PORT", default_value_t = Directory::PORT)]
     directory_port: u16,
+    /// Write every packet to a file that Wireshark reads
+    #[arg(long, value_name = "PATH")]
+    pcap: Option<PathBuf>,
+    #[arg(skip)]
+    capture: OnceLock<Capture>,
+    #[command(flatten)]
+    device: Device,
+}
+
+#[derive(Args)]
+pub(crate) struct Device {
+    /// The local address to use, and with it the RDMA device
+    #[arg(long, value_name = "IP")]
+    from: Option<IpAddr>,
     /// The RDMA device
     #[arg(long, value_name = "NAME", help_heading = "RDMA overrides")]
     device: Option<String>,
@@ -134,24 +161,35 @@ pub(crate) struct Common {
 
 impl Common {
     pub(crate) fn options(&self) -> Result<Options, sheetbend::Error> {
-        fn set<T>(
-            options: Options,
-            value: Option<T>,
-            setter: fn(Options, T) -> Options,
-        ) -> Options {
-            value.into_iter().fold(options, setter)
-        }
-        let mut options = Options::new()
-            .timeout(self.timeout)
-            .busy_poll(self.poll)
-            .directory_port(self.directory_port);
-        options = set(options, self.from, Options::from);
-        options = set(options, self.mtu, Options::mtu);
+        let mut options = self.device.options();
+        options = options.timeout(self.timeout).busy_poll(self.poll);
+        options = set(options.directory_port(self.directory_port), self.mtu, Options::mtu);
+        options = self.key_file.iter().try_fold(options, Options::key_file)?;
+        let capture = self.pcap.as_ref().map(Capture::create).transpose()?;
+        Ok(set(
+            options,
+            capture.map(|it| self.capture.get_or_init(|| it).clone()),
+            Options::capture,
+        ))
+    }
+
+    /// Fails if the capture did.
+    pub(crate) fn conclude(&self) -> anyhow::Result<()> {
+        Ok(self.capture.get().map_or(Ok(()), Capture::check)?)
+    }
+}
+
+impl Device {
+    pub(crate) fn options(&self) -> Options {
+        let mut options = set(Options::new(), self.from, Options::from);
         options = set(options, self.device.clone(), Options::device);
         options = set(options, self.device_port, Options::device_port);
-        options = set(options, self.gid_index, Options::gid_index);
-        self.key_file.iter().try_fold(options, Options::key_file)
+        set(options, self.gid_index, Options::gid_index)
     }
+}
+
+fn set<T>(options: Options, value: Option<T>, setter: fn(Options, T) -> Options) -> Options {
+    value.into_iter().fold(options, setter)
 }
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {

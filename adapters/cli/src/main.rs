@@ -2,29 +2,47 @@
 
 mod arguments;
 mod bench;
+mod doctor;
 mod impi;
 mod ping;
 mod pipe;
+mod progress;
 mod stats;
 
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use sheetbend::Directory;
 
 use arguments::{Arguments, Command};
 
 fn main() -> ExitCode {
     let outcome = match Arguments::parse().command {
-        Command::Listen { address, common } => pipe::listen(&address, &common),
-        Command::Connect { address, common } => pipe::connect(&address, &common),
-        Command::Peer { local, remote, common } => pipe::peer(&local, &remote, &common),
+        Command::Listen { address, common } => {
+            pipe::listen(&address, &common).and_then(|()| common.conclude())
+        }
+        Command::Connect { address, common } => {
+            pipe::connect(&address, &common).and_then(|()| common.conclude())
+        }
+        Command::Peer { local, remote, common } => {
+            pipe::peer(&local, &remote, &common).and_then(|()| common.conclude())
+        }
         Command::Ping { address, count, interval, common } => {
-            ping::run(&address, count, interval, &common)
+            ping::run(&address, count, interval, &common).and_then(|()| common.conclude())
         }
         Command::Directory { bind } => directory(bind),
-        Command::Bench(arguments) => bench::run(&arguments),
+        Command::Bench(arguments) => {
+            bench::run(&arguments).and_then(|()| arguments.common.conclude())
+        }
+        Command::Doctor { json, device } => doctor::run(&device.options(), json),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "sheetbend", &mut script);
+            print(&script)
+        }
+        Command::Dissector => print(include_bytes!("sheetbend.lua")),
         Command::Impi { arguments } => return impi::run(arguments),
     };
     outcome.map_or_else(
@@ -34,6 +52,10 @@ fn main() -> ExitCode {
         },
         |()| ExitCode::SUCCESS,
     )
+}
+
+fn print(bytes: &[u8]) -> Result<()> {
+    Ok(io::stdout().write_all(bytes)?)
 }
 
 fn directory(bind: Option<std::net::SocketAddr>) -> Result<()> {

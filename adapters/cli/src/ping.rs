@@ -34,7 +34,7 @@ pub(crate) fn run(
     let mean = total / f64::from(count);
     writeln!(stdout, "{count} replies: least {least:.1} µs, mean {mean:.1} µs, most {most:.1} µs")?;
     if common.stats {
-        stats::print(&endpoint, Some(peer), endpoint.device());
+        stats::print(&endpoint, Some(peer), &[], endpoint.device());
     }
     Ok(())
 }

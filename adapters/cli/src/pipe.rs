@@ -4,7 +4,8 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::net::Shutdown;
 use std::os::fd::AsFd;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
@@ -12,7 +13,13 @@ use anyhow::{Context, Result};
 use sheetbend::{Address, Stream};
 
 use crate::arguments::Common;
+use crate::progress::Progress;
 use crate::{announce, stats};
+
+const CUT_OFF: &str = "the transfer is incomplete";
+
+/// How often the progress bar moves, and a quiet stream is checked.
+const GLANCE: Duration = Duration::from_millis(100);
 
 const CHUNK: usize = 256 << 10;
 
@@ -55,21 +62,16 @@ pub(crate) fn peer(local: &Address, remote: &Address, common: &Common) -> Result
 enum Part {
     Sending,
     Receiving,
-    /// Apart from sending, so that a broken stream is noticed while stdin is quiet.
-    Confirming,
 }
 
 /// Succeeds once both directions have ended, and the other end has written all of this one out.
 fn join(stream: Stream, common: &Common) -> Result<()> {
+    let progress = Progress::start();
     let (stream, (report, reports)) = (Arc::new(stream), mpsc::channel());
-    let threads = [Part::Sending, Part::Receiving, Part::Confirming].map(|part| {
+    let threads = [Part::Sending, Part::Receiving].map(|part| {
         let (stream, report) = (stream.clone(), report.clone());
         thread::spawn(move || {
-            let outcome = match part {
-                Part::Sending => send(&stream),
-                Part::Receiving => receive(&stream),
-                Part::Confirming => stream.wait_until_read().context("the transfer is incomplete"),
-            };
+            let outcome = if part == Part::Sending { send(&stream) } else { receive(&stream) };
             // Nobody listens after the first failure.
             let _ = report.send((part, outcome));
         })
@@ -77,12 +79,24 @@ fn join(stream: Stream, common: &Common) -> Result<()> {
     drop(report);
 
     let mut is_receiving = true;
-    let outcome = reports.iter().try_for_each(|(part, outcome)| {
-        is_receiving &= part != Part::Receiving;
-        outcome
-    });
+    let outcome = loop {
+        let news = match reports.recv_timeout(GLANCE) {
+            Ok((part, outcome)) => {
+                is_receiving &= part != Part::Receiving;
+                outcome
+            }
+            // A broken stream must be noticed while stdin is quiet.
+            Err(RecvTimeoutError::Timeout) => stream.error().map_or(Ok(()), Err).context(CUT_OFF),
+            Err(RecvTimeoutError::Disconnected) => break stream.wait_until_read().context(CUT_OFF),
+        };
+        if news.is_err() {
+            break news;
+        }
+        progress.show(&stream.info());
+    };
+    drop(progress);
     if common.stats {
-        stats::print(stream.endpoint(), stream.peer(), stream.device());
+        stats::print(stream.endpoint(), stream.peer(), &[stream.info()], stream.device());
     }
     if outcome.is_ok() {
         threads.into_iter().for_each(|thread| thread.join().expect("a panic has been printed"));
@@ -100,9 +114,7 @@ fn send(mut stream: &Stream) -> Result<()> {
     loop {
         match stdin.read(&mut buffer) {
             Ok(0) => return Ok(stream.shutdown(Shutdown::Write)?),
-            Ok(length) => {
-                stream.write_all(&buffer[..length]).context("the transfer is incomplete")?
-            }
+            Ok(length) => stream.write_all(&buffer[..length]).context(CUT_OFF)?,
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
             Err(error) => return Err(error).context("cannot read stdin"),
         }
@@ -115,7 +127,7 @@ fn receive(stream: &Stream) -> Result<()> {
     let mut buffer = vec![0; CHUNK];
     loop {
         // Bytes count as read only once they are written, so the other end hears of a full disk.
-        let length = stream.peek(&mut buffer).context("the transfer is incomplete")?;
+        let length = stream.peek(&mut buffer).context(CUT_OFF)?;
         if length == 0 {
             return Ok(());
         }

@@ -2,25 +2,52 @@
 
 use std::time::Duration;
 
-use sheetbend::{DeviceInfo, Discard, Endpoint, Peer};
+use sheetbend::{Counters, DeviceInfo, Discard, Endpoint, Peer, StreamInfo};
 
-pub(crate) fn print(endpoint: &Endpoint, peer: Option<Peer>, device: Option<DeviceInfo>) {
+pub(crate) fn print(
+    endpoint: &Endpoint,
+    peer: Option<Peer>,
+    streams: &[StreamInfo],
+    device: Option<DeviceInfo>,
+) {
+    let mut lines = Vec::new();
     if let Some(DeviceInfo { name, port, gid_index, gid, mtu, max_inline, .. }) = device {
-        eprintln!(
+        lines.push(format!(
             "device: {name} port {port}, GID {gid_index} ({gid}), MTU {mtu}, inline {max_inline}"
-        );
+        ));
     }
-    if let Some(info) = peer.and_then(|peer| peer.info().ok()) {
+    for StreamInfo { settings, bytes_written, bytes_read, stalled, .. } in streams {
+        lines.push(format!(
+            "stream: {bytes_written} bytes written, {bytes_read} read, {stalled:.1?} stalled on \
+             credit, window {} buffers of {} bytes",
+            settings.window, settings.buffer_size
+        ));
+    }
+    if let Some((info, counters)) = peer.and_then(|it| it.info().ok().zip(it.counters().ok())) {
         let round_trip = Duration::from(info.round_trip);
-        eprintln!(
-            "peer: datagrams of {} bytes, round trip {round_trip:.1?}, window {}",
-            info.mtu, info.window
-        );
+        lines.push(format!(
+            "peer: round trip {round_trip:.1?}, window {} datagrams of {} bytes; {}",
+            info.window,
+            info.mtu,
+            describe(&counters)
+        ));
     }
-    let counters = endpoint.counters();
-    eprintln!("datagrams received: {}", counters.datagrams_received);
-    eprintln!("frames sent: {}, of which resent: {}", counters.frames_sent, counters.frames_resent);
+    lines.push(format!("endpoint: {}\n", describe(&endpoint.counters())));
+    // In one piece, since both ends may share a terminal.
+    let text = lines.join("\n");
+    eprint!("{text}");
+}
+
+fn describe(counters: &Counters) -> String {
+    let Counters {
+        frames_sent, bytes_sent, frames_resent, datagrams_received, bytes_received, ..
+    } = counters;
+    let mut text = format!(
+        "sent {frames_sent} frames ({bytes_sent} bytes), resent {frames_resent}, received \
+         {datagrams_received} datagrams ({bytes_received} bytes)"
+    );
     for &reason in Discard::ALL.iter().filter(|&&reason| counters.discarded(reason) > 0) {
-        eprintln!("dropped as {reason:?}: {}", counters.discarded(reason));
+        text += &format!(", dropped {} as {reason:?}", counters.discarded(reason));
     }
+    text
 }

@@ -72,7 +72,7 @@ impl Options {
     /// A stream to `address`, on an endpoint of its own.
     pub fn connect(&self, address: impl ToAddress) -> Result<Stream, Error> {
         let address = address.to_address()?;
-        let options = self.clone().max_peers(PRIVATE_PEERS).max_streams(4).without_messages();
+        let options = self.for_one_stream();
         let deadline = poll::after(Some(self.timeout));
         let Place::Host { host, port } = &address.place else {
             return options.open(Scheme::Ud, None)?.connect(&address);
@@ -82,6 +82,10 @@ impl Options {
             endpoint
                 .search_host(socket, deadline, &mut |it| endpoint.try_client(&it, &address.name))
         })
+    }
+
+    pub(crate) fn for_one_stream(&self) -> Self {
+        self.clone().max_peers(PRIVATE_PEERS).max_streams(4).without_messages()
     }
 
     /// An endpoint on any port of the local address that leads to `remote`.
@@ -132,7 +136,7 @@ impl Endpoint {
     }
 
     /// With `own_name`, the attempt is peer to peer.
-    fn start(
+    pub(crate) fn start(
         &self,
         candidate: &Candidate,
         name: &Discriminator,

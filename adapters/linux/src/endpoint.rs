@@ -91,14 +91,19 @@ impl Options {
         let fabric = (scheme == Scheme::Rc)
             .then(|| Fabric::new(&self.device, self.queue_pair_settings()))
             .transpose()?;
-        let bind = |socket| Udp::bind(socket, self.offload).map(|udp| (udp, Inbox::new()));
+        let bind = |socket| {
+            let mut udp = Udp::bind(socket, self.offload)?;
+            udp.capture = self.capture.clone();
+            Ok::<_, Error>((udp, Inbox::new()))
+        };
         let (carrier, mtu) = match socket {
             Some(socket) if scheme != Scheme::Ud => {
                 let (udp, inbox) = bind(socket)?;
                 (Carrier::Udp(udp, inbox), self.mtu.unwrap_or(default_mtu(&socket)))
             }
             _ => {
-                let ud = Box::new(Ud::open(self.from.or(socket.map(|it| it.ip())), &self.device)?);
+                let local = self.from.or(socket.map(|it| it.ip()));
+                let ud = Box::new(Ud::open(local, &self.device, self.capture.clone())?);
                 let mtu = ud.info().mtu.min(self.mtu.unwrap_or(u16::MAX));
                 (Carrier::Ud(ud, socket.map(bind).transpose()?.map(Box::new)), mtu)
             }
@@ -108,6 +113,7 @@ impl Options {
             (_, socket) => Address::new(scheme, socket.expect("a UDP carrier has a socket")),
         };
         let driver = Driver::start(State::new(self, &self.config(scheme, mtu)?, carrier, fabric)?)?;
+        tracing::debug!(address = %local, mtu, "bound an endpoint");
         Ok(Endpoint(Arc::new(Inner {
             driver,
             options: self.clone(),

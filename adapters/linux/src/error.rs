@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use sheetbend_core::locate::LocateError;
 use sheetbend_core::{ConfigError, Denial, Departure, Failure, Refusal};
 
+use crate::remote::RemoteError;
 use crate::{AddressError, Scheme};
 
 /// Why a call failed. Each message names the cause and, where there is one, the remedy.
@@ -121,6 +122,9 @@ pub enum Error {
     /// RDMA is missing, or a verbs call or a queue pair failed.
     #[error("{0}")]
     Rdma(String),
+    /// A call on remote memory was refused.
+    #[error(transparent)]
+    Remote(#[from] RemoteError),
     /// A system call failed.
     #[error(transparent)]
     Io(#[from] io::Error),
@@ -148,6 +152,10 @@ impl Error {
             Self::Locate(_) | Self::NoDirectory(_) | Self::NotListed { .. } => {
                 io::ErrorKind::ConnectionRefused
             }
+            Self::Remote(RemoteError::Unsupported) => io::ErrorKind::Unsupported,
+            Self::Remote(RemoteError::Range(_)) => io::ErrorKind::InvalidInput,
+            Self::Remote(RemoteError::Busy) => io::ErrorKind::ResourceBusy,
+            Self::Remote(_) => io::ErrorKind::PermissionDenied,
             Self::Rank { cause, .. } => cause.kind(),
             Self::Rdma(_) | Self::Job(_) => io::ErrorKind::Other,
         }

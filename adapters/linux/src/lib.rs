@@ -23,7 +23,9 @@
 //! connections. [`Options`] makes any of the three with other than the defaults.
 
 mod address;
+mod capture;
 mod connect;
+mod diagnosis;
 mod directory;
 mod discovery;
 mod driver;
@@ -35,13 +37,19 @@ mod listener;
 mod options;
 mod os;
 mod peer;
+mod remedy;
+pub mod remote;
 mod stream;
 mod timeout;
+#[cfg(feature = "tokio")]
+pub mod tokio;
 #[cfg_attr(not(any(feature = "verbs", feature = "verbs-dlopen")), path = "verbs/absent.rs")]
 mod verbs;
 
 pub use address::{Address, AddressError, Scheme, ToAddress};
+pub use capture::Capture;
 pub use connect::Connecting;
+pub use diagnosis::{Diagnosis, Link, PortInfo, UdpInfo};
 pub use directory::Directory;
 pub use endpoint::{DeviceInfo, Endpoint};
 pub use error::Error;
@@ -54,4 +62,4 @@ pub use sheetbend_core::{
     Attributes, Counters, Denial, Departure, Discard, Failure, Key, PeerInfo, Refusal, Reliability,
     Usage,
 };
-pub use stream::{ReadHalf, Stream, WriteHalf};
+pub use stream::{ReadHalf, Stream, StreamInfo, WriteHalf};

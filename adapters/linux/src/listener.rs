@@ -14,7 +14,7 @@ use crate::{Address, Endpoint, Error, Options, Stream, ToAddress};
 #[derive(Debug)]
 pub struct Listener {
     endpoint: Endpoint,
-    id: ListenerId,
+    pub(crate) id: ListenerId,
     local: Address,
     timeout: Timeout,
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use sheetbend_core::socket::Settings;
 use sheetbend_core::{Attributes, Config, Key, directory};
 
-use crate::{Error, Scheme};
+use crate::{Capture, Error, Scheme};
 
 /// The bytes in flight for a stream in frames, unless the settings are given.
 const WINDOW_BYTES: u32 = 1 << 20;
@@ -33,6 +33,7 @@ pub struct Options {
     pub(crate) offload: bool,
     pub(crate) directory_port: u16,
     pub(crate) device: DeviceChoice,
+    pub(crate) capture: Option<Capture>,
     stream: Option<Settings>,
     core: Config,
 }
@@ -60,6 +61,7 @@ impl Default for Options {
             offload: true,
             directory_port: directory::PORT,
             device: DeviceChoice::default(),
+            capture: None,
             stream: None,
             core: Config::HOST,
         }
@@ -157,6 +159,11 @@ impl Options {
         Self { offload, ..self }
     }
 
+    /// Writes the endpoint's packets to `capture`, which slows it.
+    pub fn capture(self, capture: Capture) -> Self {
+        Self { capture: Some(capture), ..self }
+    }
+
     /// The port of the hosts' directories. With zero, a listener does not register.
     pub fn directory_port(self, port: u16) -> Self {
         Self { directory_port: port, ..self }
@@ -199,6 +206,7 @@ impl Options {
     /// The core's configuration, for datagrams of `mtu` bytes.
     pub(crate) fn config(&self, scheme: Scheme, mtu: u16) -> Result<Config, Error> {
         let mut config = self.core;
+        config.peer_counters = true;
         (config.mtu, config.timeout) = (mtu, self.timeout.into());
         config.timer_slack = config.timer_slack.min((self.timeout / 8).into());
         let window = (WINDOW_BYTES / u32::from(mtu.max(1))).clamp(16, 1024) as u16;

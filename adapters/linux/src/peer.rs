@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use sheetbend_core::{
-    Departure, Error as CoreError, Filter, Instant, PeerId, PeerInfo, Received, TransferId,
+    Counters, Departure, Error as CoreError, Filter, Instant, PeerId, PeerInfo, TransferId,
 };
 
 use crate::address::Place;
-use crate::driver::{Attempted, Fate, Outcome, State, Topic};
+use crate::driver::{Arrival, Attempted, Fate, Outcome, State, Topic};
 use crate::os::poll;
 use crate::{Address, Endpoint, Error, ToAddress};
 
@@ -15,8 +15,8 @@ use crate::{Address, Endpoint, Error, ToAddress};
 /// and [`Endpoint::peer`] gives the next incarnation.
 #[derive(Clone, Debug)]
 pub struct Peer {
-    endpoint: Endpoint,
-    id: PeerId,
+    pub(crate) endpoint: Endpoint,
+    pub(crate) id: PeerId,
     fate: Fate,
 }
 
@@ -83,22 +83,23 @@ impl Endpoint {
         buffer: &mut [u8],
         check: impl Fn() -> Attempted<()>,
     ) -> Result<Message, Error> {
-        let topic = filter.peer.map_or(Topic::AnyPeer, |peer| Topic::Peer(peer.index()));
-        let (envelope, transfer, fate) =
-            self.driver().wait(topic, self.0.recv_timeout.get(), |state| {
-                let (envelope, transfer) = match state.core.receive(filter, buffer) {
-                    Ok(Received::Whole(envelope)) => (envelope, None),
-                    Ok(Received::Started(envelope, transfer)) => (envelope, Some(transfer)),
-                    Err(CoreError::WouldBlock) => return check().and(Err(CoreError::WouldBlock)),
-                    Err(error) => return Err(error),
-                };
-                Ok((envelope, transfer, state.fate(envelope.peer)))
+        let arrival =
+            self.driver().wait(topic_of(filter), self.0.recv_timeout.get(), |state| match state
+                .start_receive(filter, buffer)
+            {
+                Err(CoreError::WouldBlock) => check().and(Err(CoreError::WouldBlock)),
+                outcome => outcome,
             })?;
-        if let Some(transfer) = transfer {
+        if let Some(transfer) = arrival.transfer {
             self.see_through(transfer, |state| state.core.pull(transfer, buffer))?;
         }
+        Ok(self.message(arrival))
+    }
+
+    #[inline]
+    pub(crate) fn message(&self, Arrival { envelope, fate, .. }: Arrival) -> Message {
         let peer = Peer { endpoint: self.clone(), id: envelope.peer, fate };
-        Ok(Message { peer, tag: envelope.tag, len: envelope.size as usize })
+        Message { peer, tag: envelope.tag, len: envelope.size as usize }
     }
 
     fn see_through(
@@ -110,7 +111,7 @@ impl Endpoint {
         outcome.inspect_err(|_| self.driver().with(|state| state.core.cancel(transfer)))
     }
 
-    fn find<T>(
+    pub(crate) fn find<T>(
         &self,
         address: &Address,
         mut found: impl FnMut(sheetbend_core::Address, Instant) -> Result<T, Error>,
@@ -138,7 +139,7 @@ impl Endpoint {
     pub(crate) fn dial(&self, address: sheetbend_core::Address) -> Result<(Peer, bool), Error> {
         self.driver().with(|state| {
             let known = state.core.peer_count();
-            let id = state.core.dial(poll::now(), address)?;
+            let id = state.dial(address)?;
             Ok((Peer::new(self, state, id), state.core.peer_count() > known))
         })
     }
@@ -154,17 +155,28 @@ impl Peer {
     /// received, unless it is to this endpoint itself.
     #[inline]
     pub fn send(&self, tag: u64, message: &[u8]) -> Result<(), Error> {
-        let transfer = self.wait(None, |state| match state.send(self.id, tag, message)? {
+        let transfer = self.wait(None, |state| self.offer(state, tag, message))?;
+        let Some(transfer) = transfer else { return Ok(()) };
+        self.endpoint
+            .see_through(transfer, |state| state.core.push(transfer, message))
+            .map_err(unknown)
+    }
+
+    /// Gives the large message that the caller has still to push, if any.
+    #[inline]
+    pub(crate) fn offer(
+        &self,
+        state: &mut State,
+        tag: u64,
+        message: &[u8],
+    ) -> Attempted<Option<TransferId>> {
+        match state.send(self.id, tag, message)? {
             Some(transfer) if state.core.peer_info(self.id)?.is_self => {
                 state.adopt(transfer, message.to_vec());
                 Ok(None)
             }
             transfer => Ok(transfer),
-        })?;
-        let Some(transfer) = transfer else { return Ok(()) };
-        self.endpoint
-            .see_through(transfer, |state| state.core.push(transfer, message))
-            .map_err(unknown)
+        }
     }
 
     /// Sends a message without waiting for it to be received, so that two ends can both send large
@@ -184,6 +196,10 @@ impl Peer {
         let outcome = ticket.and_then(|it| {
             it.map_or(Ok(()), |it| self.wait(None, |state| state.core.poll_ticket(it)))
         });
+        self.conclude_flush(outcome)
+    }
+
+    pub(crate) fn conclude_flush(&self, outcome: Result<(), Error>) -> Result<(), Error> {
         match (outcome, self.fate.get()) {
             (Err(_), Some((_, 0))) => Ok(()),
             (Err(_), Some(&(cause, messages))) => Err(Error::DeliveryUnknown { messages, cause }),
@@ -215,6 +231,11 @@ impl Peer {
         self.wait(None, |state| state.core.peer_info(self.id))
     }
 
+    /// What has been sent to it, received from it and dropped.
+    pub fn counters(&self) -> Result<Counters, Error> {
+        self.wait(None, |state| state.core.peer_counters(self.id).copied())
+    }
+
     /// Why it has gone, if it has. [`Departure::is_orderly`] tells an end from a loss.
     pub fn departure(&self) -> Option<Departure> {
         self.fate.get().map(|&(cause, _)| cause)
@@ -229,11 +250,7 @@ impl Peer {
     /// Waits for the handshake.
     pub(crate) fn join(&self, deadline: Instant) -> Result<(), Error> {
         let timeout = (deadline != Instant::NEVER).then(|| (deadline - poll::now()).into());
-        let outcome = self.wait(timeout, |state| match state.core.peer_info(self.id)? {
-            PeerInfo { departure: Some(cause), .. } => Err(CoreError::Peer(cause)),
-            PeerInfo { mtu: 0, .. } => Err(CoreError::WouldBlock),
-            _ => Ok(()),
-        });
+        let outcome = self.wait(timeout, |state| self.poll_joined(state));
         outcome.map_err(|error| {
             if matches!(error, Error::TimedOut) {
                 Error::Peer(Departure::Unanswered)
@@ -241,6 +258,14 @@ impl Peer {
                 error
             }
         })
+    }
+
+    pub(crate) fn poll_joined(&self, state: &State) -> Attempted<()> {
+        match state.core.peer_info(self.id)? {
+            PeerInfo { departure: Some(cause), .. } => Err(CoreError::Peer(cause)),
+            PeerInfo { mtu: 0, .. } => Err(CoreError::WouldBlock),
+            _ => Ok(()),
+        }
     }
 
     #[inline]
@@ -256,7 +281,7 @@ impl Peer {
     }
 
     /// The core forgets a peer once its departure is known here.
-    fn explain(&self, error: Error) -> Error {
+    pub(crate) fn explain(&self, error: Error) -> Error {
         match (error, self.departure()) {
             (Error::Refused(CoreError::StaleHandle), Some(cause)) => Error::Peer(cause),
             (error, _) => error,
@@ -286,10 +311,15 @@ impl Sending {
 }
 
 /// A peer that goes during a large message may or may not have all of it.
-fn unknown(error: Error) -> Error {
+pub(crate) fn unknown(error: Error) -> Error {
     if let Error::Peer(cause) = error {
         Error::DeliveryUnknown { messages: 1, cause }
     } else {
         error
     }
+}
+
+#[inline]
+pub(crate) fn topic_of(filter: Filter) -> Topic {
+    filter.peer.map_or(Topic::AnyPeer, |peer| Topic::Peer(peer.index()))
 }

@@ -33,14 +33,17 @@ pub(super) fn run(options: &Options, address: &Address, arguments: &Bench) -> Re
         stream.write_all(&[test])?;
         Ok(stream)
     };
-    let stream_gbps = bytes_per_second(start(STREAM_TEST)?, span)? * 8e-9;
-    let round_trips = round_trips(start(ROUND_TRIP_TEST)?, span)?;
-    let stream = start(MESSAGE_TEST)?;
+    let mut stream = start(STREAM_TEST)?;
+    let stream_gbps = bytes_per_second(&mut stream, span)? * 8e-9;
+    let bulk = stream.info();
+    drop(stream);
+    let round_trips = round_trips(&mut start(ROUND_TRIP_TEST)?, span)?;
+    let mut stream = start(MESSAGE_TEST)?;
     let (peer, device) = (stream.peer().context("the server has gone")?, stream.device());
-    let messages_per_s = messages_per_second(stream, &peer, span)?;
+    let messages_per_s = messages_per_second(&mut stream, &peer, span)?;
     let mtu = peer.info()?.mtu;
     if arguments.common.stats {
-        stats::print(&endpoint, Some(peer), device);
+        stats::print(&endpoint, Some(peer), &[bulk], device);
     }
     let micros = |quantile| round_trips.value_at_quantile(quantile) as f64 / 1e3;
     Ok(Report {
@@ -53,7 +56,7 @@ pub(super) fn run(options: &Options, address: &Address, arguments: &Bench) -> Re
 }
 
 /// Waits until the server has checked everything, so that no rate counts data still in a buffer.
-fn conclude(mut stream: Stream, sent: u64) -> Result<()> {
+fn conclude(stream: &mut Stream, sent: u64) -> Result<()> {
     stream.shutdown(Shutdown::Write)?;
     let mut count = [0; 8];
     stream.read_exact(&mut count).context("the server did not confirm the data")?;
@@ -62,7 +65,7 @@ fn conclude(mut stream: Stream, sent: u64) -> Result<()> {
     Ok(())
 }
 
-fn bytes_per_second(mut stream: Stream, span: Duration) -> Result<f64> {
+fn bytes_per_second(stream: &mut Stream, span: Duration) -> Result<f64> {
     let (started, mut sent) = (Instant::now(), 0);
     while started.elapsed() < span {
         sent += stream.write(pattern::at(sent, CHUNK))? as u64;
@@ -71,7 +74,7 @@ fn bytes_per_second(mut stream: Stream, span: Duration) -> Result<f64> {
     Ok(sent as f64 / started.elapsed().as_secs_f64())
 }
 
-fn round_trips(mut stream: Stream, span: Duration) -> Result<Histogram<u64>> {
+fn round_trips(stream: &mut Stream, span: Duration) -> Result<Histogram<u64>> {
     let (mut nanos, mut reply) = (Histogram::new(3)?, [0; SMALL]);
     let (started, mut sent) = (Instant::now(), 0);
     let mut asked = started;
@@ -87,7 +90,7 @@ fn round_trips(mut stream: Stream, span: Duration) -> Result<Histogram<u64>> {
     Ok(nanos)
 }
 
-fn messages_per_second(stream: Stream, peer: &Peer, span: Duration) -> Result<f64> {
+fn messages_per_second(stream: &mut Stream, peer: &Peer, span: Duration) -> Result<f64> {
     let (started, mut sent) = (Instant::now(), 0);
     while started.elapsed() < span {
         for number in sent..sent + MESSAGE_BATCH {

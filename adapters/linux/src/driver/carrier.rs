@@ -29,6 +29,18 @@ impl Carrier {
         }
     }
 
+    /// Whether datagrams for `address` come back here.
+    pub(super) fn is_own(&self, address: &sheetbend_core::Address) -> bool {
+        match self {
+            Self::Udp(udp, _) => {
+                let socket = address.to_socket_address();
+                socket.port() == udp.local_addr().port()
+                    && udp.local_ip_for(address).is_ok_and(|ip| ip == socket.ip())
+            }
+            Self::Ud(ud, _) => *address == ud.own_route(),
+        }
+    }
+
     pub(super) fn failure(&self) -> Option<Error> {
         let Self::Ud(ud, _) = self else { return None };
         ud.failure().map(|cause| Error::Rdma(cause.into()))
@@ -45,8 +57,8 @@ impl Carrier {
         }
     }
 
-    /// Hands the core a batch of what has arrived.
-    pub(super) fn receive(&mut self, core: &mut Core, ready: &PollSet) {
+    /// Hands the core a batch of what has arrived, and says whether more may be waiting.
+    pub(super) fn receive(&mut self, core: &mut Core, ready: &PollSet) -> bool {
         match self {
             Self::Udp(udp, inbox) => {
                 if ready.may_be_ready(udp) {
@@ -59,6 +71,7 @@ impl Carrier {
                     (0..MOST_AT_ONCE).any(|_| !receive_udp(udp, inbox, core));
                     bounces.iter().for_each(|(to, datagram)| core.handle_unreachable(to, datagram));
                 }
+                inbox.is_full()
             }
             Self::Ud(ud, signpost) => {
                 if let Some((udp, inbox)) =
@@ -76,6 +89,7 @@ impl Carrier {
                     }
                 }
                 ud.repost();
+                false
             }
         }
     }

@@ -10,6 +10,7 @@ use sheetbend_core::{
 use super::burst::Target;
 use super::peers::Outgoing;
 use super::registration::Registration;
+use super::streams::Meter;
 use super::{Attempted, Carrier, State, Topic};
 use crate::Error;
 use crate::os::poll::{self, PollSet};
@@ -22,6 +23,9 @@ pub(super) struct Link {
     /// The listener that has accepted it, until its handshake ends.
     accepted_by: Option<ListenerId>,
     pub(super) outgoing: Option<Outgoing>,
+    /// This end's.
+    pub(super) attributes: Attributes,
+    pub(super) meter: Meter,
 }
 
 /// Where a listener's connections wait for the application.
@@ -104,20 +108,23 @@ impl State {
     ) -> Result<(), Error> {
         let remote = self.core.connection_info(connection)?;
         // The core names the mismatch if only one end has a queue pair.
-        let mut queue_pair = self.open_queue_pair(&remote.address)?;
+        let mut queue_pair = self.open_queue_pair(&remote.address, attributes)?;
         if let Some(queue_pair) = queue_pair.as_mut().filter(|_| remote.queue_pair.is_some()) {
-            queue_pair.connect(&remote, self.options.timeout)?;
+            queue_pair.connect(&remote, self.options.timeout, self.options.capture.as_ref())?;
         }
         self.core.accept(poll::now(), connection, &proposal(attributes, queue_pair.as_deref()))?;
-        self.attach(connection, queue_pair);
+        self.attach(connection, queue_pair, attributes);
         self.start_stream(connection)
     }
 
     pub(crate) fn connect(&mut self, mut attempt: Attempt) -> Result<ConnectionId, Error> {
-        let queue_pair = self.open_queue_pair(&attempt.address)?;
+        let queue_pair = self.open_queue_pair(&attempt.address, self.options.attributes)?;
         attempt.proposal = proposal(self.options.attributes, queue_pair.as_deref());
+        if self.carrier.is_own(&attempt.address) {
+            self.dial(attempt.address)?;
+        }
         let connection = self.core.connect(poll::now(), &attempt)?;
-        self.attach(connection, queue_pair);
+        self.attach(connection, queue_pair, self.options.attributes);
         Ok(connection)
     }
 
@@ -133,24 +140,33 @@ impl State {
     fn open_queue_pair(
         &mut self,
         remote: &sheetbend_core::Address,
+        attributes: Attributes,
     ) -> Result<Option<Box<RcStream>>, Error> {
         let (Some(fabric), Carrier::Udp(udp, _)) = (&mut self.fabric, &self.carrier) else {
             return Ok(None);
         };
         let local = self.options.from.map_or_else(|| udp.local_ip_for(remote), Ok)?;
         let devices = fabric.devices();
-        let outcome = fabric.open(local);
+        let outcome = fabric.open(local, attributes.allows_rdma_write);
         if fabric.devices() != devices {
             // Those who are asleep do not watch the new device.
+            #[cfg(feature = "tokio")]
+            self.pump.stop();
             self.sleepers.wake_if(|_| true);
             self.sleepers.rouse_keeper();
         }
         Ok(Some(Box::new(outcome?)))
     }
 
-    fn attach(&mut self, connection: ConnectionId, queue_pair: Option<Box<RcStream>>) {
+    fn attach(
+        &mut self,
+        connection: ConnectionId,
+        queue_pair: Option<Box<RcStream>>,
+        attributes: Attributes,
+    ) {
         self.queue_pairs.extend(queue_pair.as_ref().map(|it| (it.key(), connection)));
-        self.links[connection.index()].queue_pair = queue_pair;
+        let link = &mut self.links[connection.index()];
+        (link.queue_pair, link.attributes) = (queue_pair, attributes);
     }
 
     fn start_stream(&mut self, connection: ConnectionId) -> Result<(), Error> {
@@ -162,7 +178,8 @@ impl State {
 
     fn confirm(&mut self, connection: ConnectionId) -> Result<(), Error> {
         if let Some(queue_pair) = &mut self.links[connection.index()].queue_pair {
-            queue_pair.connect(&self.core.connection_info(connection)?, self.options.timeout)?;
+            let remote = self.core.connection_info(connection)?;
+            queue_pair.connect(&remote, self.options.timeout, self.options.capture.as_ref())?;
         }
         self.start_stream(connection)?;
         Ok(self.core.confirm(connection)?)
@@ -183,10 +200,18 @@ impl State {
     #[inline]
     fn wake_connection(&mut self, connection: ConnectionId) {
         let index = connection.index();
-        let is_readable = !matches!(self.unread(connection), Err(CoreError::WouldBlock));
-        self.sleepers.wake_if(|topic| {
-            topic == Topic::Connection(index) || (is_readable && topic == Topic::Readable(index))
-        });
+        let (readable, writable) = (Topic::Readable(index), Topic::Writable(index));
+        if self.sleepers.is_awaited(readable)
+            && self.unread(connection) != Err(CoreError::WouldBlock)
+        {
+            self.sleepers.wake(readable);
+        }
+        if self.sleepers.is_awaited(writable)
+            && self.has_room(connection) != Err(CoreError::WouldBlock)
+        {
+            self.sleepers.wake(writable);
+        }
+        self.sleepers.wake(Topic::Connection(index));
     }
 
     fn follow_with_queue_pair(&mut self, connection: ConnectionId) -> Option<()> {
@@ -200,6 +225,7 @@ impl State {
                 // The stream's last frames took another way, and were there first.
                 self.poll_queue_pairs(&PollSet::default());
                 self.links[connection.index()].queue_pair.as_mut()?.stream.handle_failure(failure);
+                self.post(connection);
             }
             _ => {}
         }
@@ -225,16 +251,13 @@ impl State {
     /// Hands each stream its completions, and posts the work that follows.
     #[inline]
     pub(super) fn poll_queue_pairs(&mut self, ready: &PollSet) {
-        let Some(fabric) = &self.fabric else { return };
+        let Some(fabric) = &mut self.fabric else { return };
         fabric.poll(ready, |device, number, outcome| {
             let mut report = |connection: ConnectionId| {
                 let Some(queue_pair) = &mut self.links[connection.index()].queue_pair else {
                     return;
                 };
-                match &outcome {
-                    Ok(completion) => queue_pair.stream.handle_completion(*completion),
-                    Err(cause) => queue_pair.fail(cause.clone()),
-                }
+                queue_pair.handle(outcome);
                 if self.polled.last() != Some(&connection) {
                     self.polled.push(connection);
                 }
@@ -268,8 +291,13 @@ impl State {
 
     /// Gives up a connection as it stands. An offer is refused with `reason`.
     pub(crate) fn discard(&mut self, connection: ConnectionId, reason: Refusal) {
+        tracing::debug!(stream = connection.index(), status = ?self.core.status(connection).ok(), "closed a connection");
         self.core.reject(connection, reason);
         self.burst.forget(Target::Stream(connection));
+        // This lets go of the wakers of tasks that gave up waiting.
+        for topic in [Topic::Readable, Topic::Writable, Topic::Connection] {
+            self.sleepers.wake(topic(connection.index()));
+        }
         if let Some(queue_pair) = std::mem::take(&mut self.links[connection.index()]).queue_pair {
             self.queue_pairs.remove(&queue_pair.key());
             drop(queue_pair);

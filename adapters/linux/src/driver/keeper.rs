@@ -2,7 +2,7 @@
 
 use sheetbend_core::{Duration, Instant};
 
-use super::Shared;
+use super::lock::Lock;
 use super::sleepers::Duty;
 use crate::os::poll::{self, PollSet};
 
@@ -10,7 +10,7 @@ use crate::os::poll::{self, PollSet};
 /// waiting would cost that thread a system call.
 pub(super) const TICK: Duration = Duration::from_millis(1);
 
-pub(super) fn run(shared: &Shared) {
+pub(super) fn run(shared: &Lock) {
     let (mut set, mut was_woken) = (PollSet::default(), false);
     loop {
         let mut state = shared.lock();

@@ -8,28 +8,31 @@ mod burst;
 mod carrier;
 mod connections;
 mod keeper;
+mod lock;
 mod peers;
 mod registration;
 mod sleepers;
 mod state;
 mod storage;
 mod streams;
+#[cfg(feature = "tokio")]
+mod tasks;
 
 use std::cell::Cell;
-use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use sheetbend_core::Instant;
 
 pub(crate) use carrier::Carrier;
-pub(crate) use peers::{Fate, Outcome};
+pub(crate) use peers::{Arrival, Fate, Outcome};
 pub(crate) use sleepers::Topic;
 pub(crate) use state::State;
 #[cfg(any(feature = "verbs", feature = "verbs-dlopen"))]
 pub(crate) use storage::Lent;
 
+use self::lock::{Lock, Locked};
 use crate::Error;
 use crate::os::poll::{self, PollSet};
 
@@ -45,33 +48,15 @@ pub(crate) enum Sources {
     Rare,
 }
 
-struct Shared {
-    state: Mutex<State>,
-    /// Threads that are blocked on the lock. One that spins stands back for them.
-    contenders: AtomicU32,
-}
-
-impl Shared {
-    #[inline]
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.try_lock().unwrap_or_else(|_| {
-            self.contenders.fetch_add(1, Ordering::Relaxed);
-            let state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
-            self.contenders.fetch_sub(1, Ordering::Relaxed);
-            state
-        })
-    }
-}
-
 /// Dropping it parts with every peer in order, and stops the keeper.
 pub(crate) struct Driver {
-    shared: Arc<Shared>,
+    shared: Arc<Lock>,
     keeper: Option<JoinHandle<()>>,
 }
 
 impl Driver {
     pub(crate) fn start(state: State) -> Result<Self, Error> {
-        let shared = Arc::new(Shared { state: Mutex::new(state), contenders: AtomicU32::new(0) });
+        let shared = Arc::new(Lock::new(state));
         let for_keeper = shared.clone();
         let keeper = thread::Builder::new()
             .name("sheetbend".into())
@@ -118,12 +103,7 @@ impl Driver {
     }
 
     /// Returns once there may be news, perhaps early.
-    fn sleep<'s>(
-        &'s self,
-        mut state: MutexGuard<'s, State>,
-        topic: Topic,
-        deadline: Instant,
-    ) -> MutexGuard<'s, State> {
+    fn sleep<'s>(&'s self, mut state: Locked<'s>, topic: Topic, deadline: Instant) -> Locked<'s> {
         thread_local!(static SET: Cell<PollSet> = Cell::default());
 
         // Joining comes first, because settling may itself bring the news.
@@ -145,7 +125,7 @@ impl Driver {
         set.clear();
         if state.options.busy_poll {
             drop(state);
-            while self.shared.contenders.load(Ordering::Relaxed) > 0 {
+            while self.shared.is_contended() {
                 thread::yield_now();
             }
             state = self.shared.lock();
@@ -165,6 +145,10 @@ impl Driver {
 
 impl Drop for Driver {
     fn drop(&mut self) {
+        #[cfg(feature = "tokio")]
+        if self.drop_elsewhere() {
+            return;
+        }
         self.with(State::begin_shutdown);
         // Each peer acknowledges END or is given up on, within the timeout.
         let _ = self.wait(Topic::AnyPeer, None, |state| {

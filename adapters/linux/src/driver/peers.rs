@@ -3,7 +3,9 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use sheetbend_core::{Departure, Error as CoreError, PeerId, Sent, Ticket, TransferId};
+use sheetbend_core::{
+    Departure, Envelope, Error as CoreError, Filter, PeerId, Received, Sent, Ticket, TransferId,
+};
 
 use super::burst::Target;
 use super::{Attempted, State, Topic};
@@ -27,6 +29,13 @@ pub(super) struct Outgoing {
     outcome: Outcome,
 }
 
+/// A message that matched a receive. If it is large, it has still to be pulled.
+pub(crate) struct Arrival {
+    pub(crate) envelope: Envelope,
+    pub(crate) transfer: Option<TransferId>,
+    pub(crate) fate: Fate,
+}
+
 impl State {
     /// The entry for a handle that the core has just given out or accepted.
     #[inline]
@@ -41,14 +50,21 @@ impl State {
         })
     }
 
+    pub(crate) fn dial(&mut self, address: sheetbend_core::Address) -> Attempted<PeerId> {
+        match self.carrier.is_own(&address) {
+            true => self.core.dial_self(poll::now(), address),
+            false => self.core.dial(poll::now(), address),
+        }
+    }
+
     pub(crate) fn fate(&mut self, peer: PeerId) -> Fate {
         self.entry(peer).fate.clone()
     }
 
     #[inline]
     pub(super) fn wake_peer(&mut self, peer: PeerId) {
-        self.sleepers
-            .wake_if(|topic| topic == Topic::Peer(peer.index()) || topic == Topic::AnyPeer);
+        self.sleepers.wake(Topic::Peer(peer.index()));
+        self.sleepers.wake(Topic::AnyPeer);
     }
 
     pub(super) fn handle_pong(&mut self, peer: PeerId, round_trip: Duration) {
@@ -92,6 +108,36 @@ impl State {
         Ok(None)
     }
 
+    #[inline]
+    pub(crate) fn start_receive(
+        &mut self,
+        filter: Filter,
+        buffer: &mut [u8],
+    ) -> Attempted<Arrival> {
+        let is_meant = |Envelope { peer, tag, .. }: Envelope| {
+            filter.peer.is_none_or(|it| it == peer) && filter.tag.is_none_or(|it| it == tag)
+        };
+        if let Some(position) = self.set_aside.iter().position(|(it, _)| is_meant(it.envelope)) {
+            let (arrival, bytes) = &self.set_aside[position];
+            let room =
+                buffer.get_mut(..bytes.len()).ok_or(CoreError::BufferTooSmall(arrival.envelope))?;
+            room.copy_from_slice(bytes);
+            return Ok(self.set_aside.remove(position).0);
+        }
+        let (envelope, transfer) = match self.core.receive(filter, buffer)? {
+            Received::Whole(envelope) => (envelope, None),
+            Received::Started(envelope, transfer) => (envelope, Some(transfer)),
+        };
+        Ok(Arrival { envelope, transfer, fate: self.fate(envelope.peer) })
+    }
+
+    /// Leaves a large message, with what has come of it, for the next receive that matches.
+    #[cfg(feature = "tokio")]
+    pub(crate) fn set_aside(&mut self, arrival: Arrival, bytes: Vec<u8>) {
+        self.wake_peer(arrival.envelope.peer);
+        self.set_aside.push((arrival, bytes));
+    }
+
     /// Stands for every small message queued for `peer` so far.
     pub(crate) fn last_ticket(&mut self, peer: PeerId) -> Attempted<Option<Ticket>> {
         self.core.peer_info(peer)?;
@@ -103,6 +149,7 @@ impl State {
         let outcome = Outcome::default();
         self.links[transfer.index()].outgoing =
             Some(Outgoing { message, outcome: outcome.clone() });
+        self.handle_transfer_news(transfer);
         outcome
     }
 

@@ -1,6 +1,8 @@
 //! Who is waiting for what, and how each is woken.
 
+use std::collections::HashMap;
 use std::io;
+use std::task::Waker;
 use std::thread::{self, Thread};
 
 use sheetbend_core::{Duration, Instant};
@@ -12,15 +14,32 @@ use crate::os::poll::{Bell, PollSet};
 const LATENESS: Duration = Duration::from_micros(100);
 
 /// What a call waits for. The numbers are slots in the core's tables.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Topic {
     /// Bytes or the end of a stream. It is apart so that acknowledgements wake no reader.
     Readable(usize),
+    /// Room in a stream, likewise.
+    Writable(usize),
     /// Anything else about a connection or a large message.
     Connection(usize),
     Listener(usize),
     Peer(usize),
     AnyPeer,
+}
+
+/// A thread or a task that has news. It is told once the lock is free, or it would only block on it.
+pub(super) enum Woken {
+    Thread(Thread),
+    Task(Waker),
+}
+
+impl Woken {
+    pub(super) fn tell(self) {
+        match self {
+            Self::Thread(thread) => thread.unpark(),
+            Self::Task(waker) => waker.wake(),
+        }
+    }
 }
 
 /// The waiting thread that sleeps on the descriptors, and reads them for everyone.
@@ -45,7 +64,10 @@ pub(super) struct Sleepers {
     leader: Option<Leader>,
     leader_bell: Bell,
     parked: Vec<(Topic, Thread)>,
-    /// A thread has taken the lead since the keeper last looked.
+    /// Each with the number that it can be withdrawn by.
+    tasks: HashMap<Topic, Vec<(u64, Waker)>>,
+    pub(super) woken: Vec<Woken>,
+    /// A thread or a task has taken the lead since the keeper last looked.
     was_led: bool,
     duty: Duty,
     keeper_bell: Bell,
@@ -58,6 +80,8 @@ impl Sleepers {
             leader: None,
             leader_bell: Bell::new()?,
             parked: Vec::new(),
+            tasks: HashMap::new(),
+            woken: Vec::new(),
             was_led: false,
             duty: Duty::Checking,
             keeper_bell: Bell::new()?,
@@ -65,11 +89,33 @@ impl Sleepers {
         })
     }
 
-    pub(super) fn wake(&mut self, topic: Topic) {
-        self.wake_if(|wanted| wanted == topic);
+    #[inline]
+    pub(super) fn is_awaited(&self, topic: Topic) -> bool {
+        self.leader.as_ref().is_some_and(|it| it.topic == topic)
+            || self.parked.iter().any(|it| it.0 == topic)
+            || self.tasks.get(&topic).is_some_and(|tasks| !tasks.is_empty())
     }
 
+    #[inline]
+    pub(super) fn wake(&mut self, topic: Topic) {
+        self.wake_threads(|wanted| wanted == topic);
+        if !self.tasks.is_empty()
+            && let Some(tasks) = self.tasks.get_mut(&topic)
+        {
+            self.woken.extend(tasks.drain(..).map(|(_, waker)| Woken::Task(waker)));
+        }
+    }
+
+    /// For rare news: it looks at every task.
     pub(super) fn wake_if(&mut self, is_meant: impl Fn(Topic) -> bool) {
+        self.wake_threads(&is_meant);
+        for (_, tasks) in self.tasks.iter_mut().filter(|(topic, _)| is_meant(**topic)) {
+            self.woken.extend(tasks.drain(..).map(|(_, waker)| Woken::Task(waker)));
+        }
+    }
+
+    #[inline]
+    fn wake_threads(&mut self, is_meant: impl Fn(Topic) -> bool) {
         if let Some(leader) = self.leader.as_mut().filter(|it| !it.is_woken && is_meant(it.topic)) {
             leader.is_woken = true;
             if leader.is_asleep {
@@ -77,7 +123,28 @@ impl Sleepers {
             }
         }
         for (_, thread) in self.parked.extract_if(.., |(topic, _)| is_meant(*topic)) {
-            thread.unpark();
+            self.woken.push(Woken::Thread(thread));
+        }
+    }
+
+    /// Has `waker` woken by the next news of `topic`, in place of any earlier one with `number`.
+    #[cfg(feature = "tokio")]
+    pub(super) fn enlist(&mut self, topic: Topic, number: u64, waker: &Waker) {
+        self.withdraw(topic, number);
+        self.tasks.entry(topic).or_default().push((number, waker.clone()));
+        self.note_led();
+    }
+
+    /// Keeps the keeper off the descriptors for now.
+    #[inline]
+    pub(super) fn note_led(&mut self) {
+        self.was_led = true;
+    }
+
+    #[cfg(feature = "tokio")]
+    pub(super) fn withdraw(&mut self, topic: Topic, number: u64) {
+        if let Some(tasks) = self.tasks.get_mut(&topic) {
+            tasks.retain(|(listed, _)| *listed != number);
         }
     }
 
@@ -88,7 +155,7 @@ impl Sleepers {
             return false;
         }
         self.leader = Some(Leader { topic, is_woken: false, is_asleep: false });
-        self.was_led = true;
+        self.note_led();
         true
     }
 
@@ -112,7 +179,7 @@ impl Sleepers {
     /// A thread that waited is leaving. Someone must go on reading the descriptors.
     pub(super) fn hand_over(&mut self) {
         match (&self.leader, self.parked.last()) {
-            (None, Some((_, thread))) => thread.unpark(),
+            (None, Some((_, thread))) => self.woken.push(Woken::Thread(thread.clone())),
             (None, None) if self.duty == Duty::Resting => self.rouse_keeper(),
             _ => {}
         }

@@ -6,7 +6,7 @@ use sheetbend_core::{Config, ConnectionId, Event, Instant};
 
 use super::burst::Burst;
 use super::connections::{Link, Porch};
-use super::peers::PeerEntry;
+use super::peers::{Arrival, PeerEntry};
 use super::registration::Registration;
 use super::sleepers::Sleepers;
 use super::storage::{Backing, Core, new_core};
@@ -29,7 +29,11 @@ pub(crate) struct State {
     pub(super) queue_pairs: HashMap<(usize, u32), ConnectionId>,
     /// The streams that the last poll had news for.
     pub(super) polled: Vec<ConnectionId>,
+    /// Large messages whose receives were cancelled, oldest first.
+    pub(super) set_aside: Vec<(Arrival, Vec<u8>)>,
     pub(super) sleepers: Sleepers,
+    #[cfg(feature = "tokio")]
+    pub(super) pump: super::tasks::Pump,
     pub(super) burst: Burst,
     pub(super) registration: Option<Registration>,
     /// It is to stop without parting from its peers, so that they count it as lost.
@@ -58,7 +62,10 @@ impl State {
             fabric,
             queue_pairs: HashMap::new(),
             polled: Vec::new(),
+            set_aside: Vec::new(),
             sleepers,
+            #[cfg(feature = "tokio")]
+            pump: Default::default(),
             burst: Burst::default(),
             registration: None,
             is_abandoned: false,
@@ -77,8 +84,9 @@ impl State {
     }
 
     /// Takes in what has arrived, then what is overdue, and wakes those that it concerns.
-    pub(super) fn receive(&mut self, ready: &PollSet) {
-        self.carrier.receive(&mut self.core, ready);
+    /// It says whether more may be waiting.
+    pub(super) fn receive(&mut self, ready: &PollSet) -> bool {
+        let has_more = self.carrier.receive(&mut self.core, ready);
         self.poll_queue_pairs(ready);
         let now = poll::now();
         if now >= self.core.next_deadline() {
@@ -88,6 +96,7 @@ impl State {
         if self.carrier.failure().is_some() {
             self.sleepers.wake_if(|_| true);
         }
+        has_more
     }
 
     pub(super) fn serve_own_timers(&mut self, now: Instant) {
@@ -117,9 +126,18 @@ impl State {
                 Event::Offer { listener, connection } => self.handle_offer(listener, connection),
                 Event::Connection(connection) => self.handle_connection_news(connection),
                 Event::Transfer(transfer) => self.handle_transfer_news(transfer),
-                Event::Joined(peer) | Event::Mail(peer) => self.wake_peer(peer),
+                Event::Joined(peer) => {
+                    tracing::debug!(peer = peer.index(), info = ?self.core.peer_info(peer).ok(), "a peer joined");
+                    self.wake_peer(peer);
+                }
+                Event::Mail(peer) => self.wake_peer(peer),
                 Event::Pong { peer, round_trip } => self.handle_pong(peer, round_trip.into()),
                 Event::Departed { peer, cause, undelivered } => {
+                    if cause.is_orderly() {
+                        tracing::debug!(peer = peer.index(), %cause, "a peer left");
+                    } else {
+                        tracing::warn!(peer = peer.index(), %cause, undelivered, "a peer was lost");
+                    }
                     self.handle_departure(peer, (cause, undelivered))
                 }
                 _ => {}

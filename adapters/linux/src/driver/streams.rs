@@ -1,11 +1,17 @@
 //! One set of calls for streams in frames and streams on queue pairs.
 
-use sheetbend_core::{ConnectionId, Failure};
+use std::sync::Arc;
+use std::time::Duration;
+
+use sheetbend_core::{Attributes, ConnectionId, Error as CoreError, Failure, Instant};
 
 use super::burst::Target;
 use super::storage::Loan;
 use super::{Attempted, Carrier, State, Topic};
-use crate::DeviceInfo;
+use crate::os::poll;
+use crate::remote::Batch;
+use crate::verbs::Domain;
+use crate::{DeviceInfo, StreamInfo};
 
 /// The most that one call copies. More would keep the lock, and the wire idle, for too long.
 const MOST_AT_ONCE: usize = 256 << 10;
@@ -20,7 +26,49 @@ macro_rules! on_stream {
     };
 }
 
+/// What a stream has moved, and how long its writer has waited.
+#[derive(Default)]
+pub(super) struct Meter {
+    written: u64,
+    read: u64,
+    stalled: Duration,
+    stalled_since: Option<Instant>,
+}
+
+impl Meter {
+    /// Notes how a request for room ended.
+    #[inline]
+    fn time<T>(&mut self, outcome: Attempted<T>) -> Attempted<T> {
+        if matches!(outcome, Err(CoreError::WouldBlock)) {
+            self.stalled_since.get_or_insert_with(poll::now);
+        } else if self.stalled_since.is_some() {
+            (self.stalled, self.stalled_since) = (self.stalled(), None);
+        }
+        outcome
+    }
+
+    fn stalled(&self) -> Duration {
+        self.stalled
+            + self.stalled_since.map_or(Duration::ZERO, |since| (poll::now() - since).into())
+    }
+}
+
 impl State {
+    #[inline]
+    fn meter(&mut self, id: ConnectionId) -> &mut Meter {
+        &mut self.links[id.index()].meter
+    }
+
+    pub(crate) fn info(&self, id: ConnectionId) -> Attempted<StreamInfo> {
+        let meter = &self.links[id.index()].meter;
+        Ok(StreamInfo {
+            settings: self.core.connection_info(id)?.settings,
+            bytes_written: meter.written,
+            bytes_read: meter.read,
+            stalled: meter.stalled(),
+        })
+    }
+
     #[inline]
     pub(crate) fn write(
         &mut self,
@@ -30,8 +78,9 @@ impl State {
         let mut written = 0;
         for piece in pieces {
             let room = piece.len().min(MOST_AT_ONCE - written);
-            match on_stream!(self, id, as_mut, write(&piece[..room])) {
-                Err(error) if written == 0 => return Err(error),
+            let outcome = on_stream!(self, id, as_mut, write(&piece[..room]));
+            match outcome {
+                Err(_) if written == 0 => return self.meter(id).time(outcome),
                 outcome => {
                     written += outcome.unwrap_or(0);
                     if outcome != Ok(piece.len()) {
@@ -42,12 +91,14 @@ impl State {
         }
         self.post(id);
         self.handle_written(Target::Stream(id), written);
-        Ok(written)
+        self.meter(id).written += written as u64;
+        self.meter(id).time(Ok(written))
     }
 
     #[inline]
     pub(crate) fn reserve(&mut self, id: ConnectionId) -> Attempted<Loan> {
-        let loan = on_stream!(self, id, as_mut, reserve()).map(Loan::to_write)?;
+        let loan = on_stream!(self, id, as_mut, reserve()).map(Loan::to_write);
+        let loan = self.meter(id).time(loan)?;
         self.burst.forget(Target::Stream(id));
         self.burst.keep_gathering();
         Ok(loan)
@@ -62,6 +113,7 @@ impl State {
         on_stream!(self, id, as_mut, commit(length))?;
         self.post(id);
         self.handle_written(Target::Stream(id), length);
+        self.meter(id).written += length as u64;
         Ok(())
     }
 
@@ -79,8 +131,35 @@ impl State {
     pub(crate) fn read(&mut self, id: ConnectionId, buffer: &mut [u8]) -> Attempted<usize> {
         let room = buffer.len().min(MOST_AT_ONCE);
         let length = on_stream!(self, id, as_mut, read(&mut buffer[..room]))?;
+        self.meter(id).read += length as u64;
         self.post(id);
         Ok(length)
+    }
+
+    /// Reads up to `most` bytes by handing over the pieces, for a buffer that is not initialised.
+    #[cfg(feature = "tokio")]
+    #[inline]
+    pub(crate) fn read_with(
+        &mut self,
+        id: ConnectionId,
+        most: usize,
+        mut take: impl FnMut(&[u8]),
+    ) -> Attempted<()> {
+        let (room, mut length) = (most.min(MOST_AT_ONCE), 0);
+        while length < room {
+            let piece = match self.unread(id) {
+                Ok(bytes @ [_, ..]) => &bytes[..bytes.len().min(room - length)],
+                Err(error) if length == 0 => return Err(error),
+                _ => break,
+            };
+            take(piece);
+            let taken = piece.len();
+            on_stream!(self, id, as_mut, consume(taken));
+            length += taken;
+        }
+        self.meter(id).read += length as u64;
+        self.post(id);
+        Ok(())
     }
 
     pub(crate) fn peek(&self, id: ConnectionId, buffer: &mut [u8]) -> Attempted<usize> {
@@ -105,13 +184,14 @@ impl State {
             && let Ok(piece @ 1..) = self.unread(id).map(|bytes| bytes.len().min(length))
         {
             on_stream!(self, id, as_mut, consume(piece));
+            self.meter(id).read += piece as u64;
             length -= piece;
         }
         self.post(id);
     }
 
     pub(crate) fn finish(&mut self, id: ConnectionId) -> Attempted<()> {
-        self.sleepers.wake(Topic::Connection(id.index()));
+        self.sleepers.wake(Topic::Writable(id.index()));
         let Some(queue_pair) = &mut self.links[id.index()].queue_pair else {
             return self.core.finish(id);
         };
@@ -137,6 +217,25 @@ impl State {
 
     pub(crate) fn poll_drained(&self, id: ConnectionId) -> Attempted<()> {
         on_stream!(self, id, as_ref, poll_drained())
+    }
+
+    pub(crate) fn attributes(&self, id: ConnectionId) -> Attributes {
+        self.links[id.index()].attributes
+    }
+
+    pub(crate) fn domain(&self, id: ConnectionId) -> Option<Arc<Domain>> {
+        self.links[id.index()].queue_pair.as_ref().map(|it| it.domain())
+    }
+
+    pub(crate) fn submit(&mut self, id: ConnectionId, batch: Batch) -> Attempted<u64> {
+        let queue_pair = self.links[id.index()].queue_pair.as_mut();
+        let number = queue_pair.ok_or(CoreError::WrongState)?.submit(batch)?;
+        self.post(id);
+        Ok(number)
+    }
+
+    pub(crate) fn poll_batch(&self, id: ConnectionId, number: u64) -> Attempted<()> {
+        self.links[id.index()].queue_pair.as_ref().ok_or(CoreError::WrongState)?.poll_batch(number)
     }
 
     pub(crate) fn device(&self, id: Option<ConnectionId>) -> Option<DeviceInfo> {

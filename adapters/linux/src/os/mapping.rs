@@ -14,6 +14,8 @@ pub(crate) struct Mapping {
 
 // SAFETY: The mapping is owned, and is not tied to a thread.
 unsafe impl Send for Mapping {}
+// SAFETY: A shared reference to it gives only shared references and raw pointers.
+unsafe impl Sync for Mapping {}
 
 impl Mapping {
     pub(crate) fn new(size: usize) -> io::Result<Self> {
@@ -40,8 +42,12 @@ impl Mapping {
         self.start.as_ptr()
     }
 
+    pub(crate) fn whole(&self) -> *mut [u8] {
+        ptr::slice_from_raw_parts_mut(self.start(), self.size)
+    }
+
     #[inline]
-    fn locate(&self, offset: usize, length: usize) -> Option<*mut [u8]> {
+    pub(crate) fn locate(&self, offset: usize, length: usize) -> Option<*mut [u8]> {
         (length <= self.size.checked_sub(offset)?)
             .then(|| ptr::slice_from_raw_parts_mut(self.start().wrapping_add(offset), length))
     }

@@ -61,6 +61,16 @@ impl PollSet {
         }
     }
 
+    #[cfg(feature = "tokio")]
+    pub(crate) fn descriptors(&self) -> impl Iterator<Item = RawFd> {
+        self.0.iter().map(|entry| entry.fd)
+    }
+
+    #[cfg(feature = "tokio")]
+    pub(crate) fn assume_ready(&mut self) {
+        self.0.iter_mut().for_each(|entry| entry.revents = libc::POLLIN);
+    }
+
     pub(crate) fn is_ready(&self, source: &impl AsRawFd) -> bool {
         self.events(source.as_raw_fd()) != 0
     }

@@ -12,7 +12,8 @@ use socket2::{Domain, Socket, Type};
 
 use super::message::{Control, Name, header};
 use super::route::Route;
-use crate::Error;
+use crate::capture::{Hop, Transport};
+use crate::{Capture, Error, UdpInfo};
 
 /// The kernel's limits for one offloaded send.
 const MAX_SEGMENTS: usize = 64;
@@ -23,7 +24,7 @@ const BATCH: usize = 4;
 const RECEIVE_SIZE: usize = 1 << 16;
 
 /// Asked for; the kernel cuts it down to `net.core.rmem_max` and `wmem_max`.
-const SOCKET_BUFFER: usize = 4 << 20;
+pub(crate) const SOCKET_BUFFER: usize = 4 << 20;
 
 /// The most local addresses that a wildcard socket replies from. A loopback network has millions.
 const MAX_LOCALS: usize = 1024;
@@ -36,6 +37,7 @@ pub(crate) struct Udp {
     locals: Vec<[u8; 16]>,
     /// A call reported an ICMP error, so the error queue should be read.
     has_errors: bool,
+    pub(crate) capture: Option<Capture>,
 }
 
 /// What one receive brought.
@@ -60,6 +62,11 @@ impl Inbox {
 
     pub(crate) fn is_empty(&self) -> bool {
         self.filled.is_empty()
+    }
+
+    /// Whether more may be waiting.
+    pub(crate) fn is_full(&self) -> bool {
+        self.filled.len() == BATCH
     }
 }
 
@@ -88,7 +95,7 @@ impl Udp {
         let _ = set_option(&socket, libc::SOL_UDP, libc::UDP_GRO, offload.into());
         socket.bind(&address.into())?;
         let local = socket.local_addr()?.as_socket().unwrap_or(address);
-        Ok(Self { socket, local, has_gso, locals: Vec::new(), has_errors: false })
+        Ok(Self { socket, local, has_gso, locals: Vec::new(), has_errors: false, capture: None })
     }
 
     pub(crate) fn local_addr(&self) -> SocketAddr {
@@ -112,6 +119,22 @@ impl Udp {
         }
     }
 
+    fn local_for(&self, remote: &Address) -> Address {
+        SocketAddr::new(self.local_ip_for(remote).unwrap_or(self.local.ip()), self.local.port())
+            .into()
+    }
+
+    /// What the kernel granted.
+    pub(crate) fn abilities(&self) -> io::Result<UdpInfo> {
+        Ok(UdpInfo {
+            // It reports double, to allow for its own records.
+            receive_buffer: self.socket.recv_buffer_size()? / 2,
+            send_buffer: self.socket.send_buffer_size()? / 2,
+            has_gso: self.has_gso,
+            has_gro: set_option(&self.socket, libc::SOL_UDP, libc::UDP_GRO, 1).is_ok(),
+        })
+    }
+
     fn via(&self, remote: &Address) -> Option<&[u8; 16]> {
         self.locals.get(usize::from(remote.via).checked_sub(1)?)
     }
@@ -132,6 +155,10 @@ impl Udp {
         let mut run = [&[][..]; MAX_SEGMENTS];
         let count = run.iter_mut().zip(datagrams).map(|(slot, datagram)| *slot = datagram).count();
         let run = &run[..count];
+        if let Some(capture) = &self.capture {
+            let hop = Hop { from: self.local_for(to), to: *to };
+            run.iter().for_each(|datagram| capture.record(Transport::Udp, hop, datagram));
+        }
         if self.has_gso && count > 1 {
             match self.send_run(to, traffic_class, run).map_err(|error| error.raw_os_error()) {
                 // The device cannot checksum segments.
@@ -236,6 +263,11 @@ impl Udp {
                 header.msg_len as usize,
                 segment,
             ));
+        }
+        if let Some(capture) = &self.capture {
+            for (&from, datagram) in inbox.datagrams() {
+                capture.record(Transport::Udp, Hop { from, to: self.local_for(&from) }, datagram);
+            }
         }
     }
 

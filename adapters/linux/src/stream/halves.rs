@@ -55,17 +55,27 @@ impl WriteHalf {
     }
 }
 
+impl Stream {
+    pub(crate) fn drop_reader(&self) {
+        // Only the end of the other direction can fail.
+        let _ = self.shutdown(Shutdown::Read);
+    }
+
+    pub(crate) fn drop_writer(&self) {
+        if std::thread::panicking() || self.shutdown(Shutdown::Write).is_err() {
+            self.abort();
+        }
+    }
+}
+
 impl Drop for ReadHalf {
     fn drop(&mut self) {
-        // Only the end of the other direction can fail.
-        let _ = self.0.shutdown(Shutdown::Read);
+        self.0.drop_reader();
     }
 }
 
 impl Drop for WriteHalf {
     fn drop(&mut self) {
-        if std::thread::panicking() || self.0.shutdown(Shutdown::Write).is_err() {
-            self.0.abort();
-        }
+        self.0.drop_writer();
     }
 }

@@ -14,7 +14,7 @@ pub use halves::{ReadHalf, WriteHalf};
 use crate::connect::Connection;
 use crate::driver::{Attempted, State, Topic};
 use crate::timeout::Timeout;
-use crate::{Address, DeviceInfo, Endpoint, Error, Options, Peer, ToAddress};
+use crate::{Address, DeviceInfo, Endpoint, Error, Options, Peer, Settings, ToAddress};
 
 /// A reliable byte stream, used like [`std::net::TcpStream`].
 ///
@@ -26,11 +26,25 @@ use crate::{Address, DeviceInfo, Endpoint, Error, Options, Peer, ToAddress};
 /// to learn whether they were read. A drop during a panic is an [abort](Self::abort).
 #[derive(Debug)]
 pub struct Stream {
-    connection: Connection,
+    pub(crate) connection: Connection,
     remote: Address,
     remote_attributes: Attributes,
     read_timeout: Timeout,
     write_timeout: Timeout,
+}
+
+/// How a stream is doing. Its [peer](Stream::peer) has the round trip, the resends and the drops.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct StreamInfo {
+    /// The buffers that both ends agreed.
+    pub settings: Settings,
+    /// What this end has written.
+    pub bytes_written: u64,
+    /// What it has read.
+    pub bytes_read: u64,
+    /// How long its writer has waited for credit: for a slow reader, or a slow path.
+    pub stalled: Duration,
 }
 
 impl Stream {
@@ -41,6 +55,7 @@ impl Stream {
 
     pub(crate) fn new(connection: Connection) -> Result<Self, Error> {
         let (remote, remote_attributes) = connection.remote()?;
+        tracing::debug!(stream = connection.id.index(), %remote, "opened a stream");
         let (read_timeout, write_timeout) = Default::default();
         Ok(Self { connection, remote, remote_attributes, read_timeout, write_timeout })
     }
@@ -71,6 +86,11 @@ impl Stream {
     /// The other end's attributes.
     pub fn peer_attributes(&self) -> Attributes {
         self.remote_attributes
+    }
+
+    /// Its buffers and its counters.
+    pub fn info(&self) -> StreamInfo {
+        self.with(|state, id| state.info(id)).expect("a stream holds its connection")
     }
 
     /// The RDMA device that carries it, if one does.
@@ -109,7 +129,15 @@ impl Stream {
     /// Waits until the other application will read no more, as when it has reached the end, and
     /// succeeds if it has read everything written so far. It fails as soon as the stream breaks.
     pub fn wait_until_read(&self) -> Result<(), Error> {
-        self.writing(|state, id| state.poll_drained(id))
+        self.confirming(|state, id| state.poll_drained(id))
+    }
+
+    /// Why what is written can no longer be read, if it cannot. This does not wait.
+    pub fn error(&self) -> Option<Error> {
+        self.with(|state, id| {
+            let error = state.poll_drained(id).err().filter(|&it| it != CoreError::WouldBlock)?;
+            Some(state.explain(id, error.into()))
+        })
     }
 
     /// Breaks the stream at once, so that the other end gets an error and not an end.
@@ -180,11 +208,15 @@ impl Stream {
     }
 
     fn send_buffered(&self) -> Result<(), Error> {
-        let is_confirmed = self.remote_attributes.reliability == Reliability::Reception;
-        self.writing(|state, id| {
-            state.flush(id)?;
-            if is_confirmed { state.poll_delivered(id) } else { Ok(()) }
-        })
+        self.confirming(|state, id| self.poll_flushed(state, id))
+    }
+
+    pub(crate) fn poll_flushed(&self, state: &mut State, id: ConnectionId) -> Attempted<()> {
+        state.flush(id)?;
+        match self.remote_attributes.reliability {
+            Reliability::Reception => state.poll_delivered(id),
+            _ => Ok(()),
+        }
     }
 
     /// Whether a call would not block. One that would fail would not.
@@ -193,7 +225,7 @@ impl Stream {
     }
 
     #[inline]
-    fn with<T>(&self, call: impl FnOnce(&mut State, ConnectionId) -> T) -> T {
+    pub(crate) fn with<T>(&self, call: impl FnOnce(&mut State, ConnectionId) -> T) -> T {
         self.endpoint().driver().with(|state| call(state, self.connection.id))
     }
 
@@ -207,6 +239,13 @@ impl Stream {
 
     #[inline]
     fn writing<T>(
+        &self,
+        call: impl FnMut(&mut State, ConnectionId) -> Attempted<T>,
+    ) -> Result<T, Error> {
+        self.connection.wait(Topic::Writable, self.write_timeout.get(), call)
+    }
+
+    pub(crate) fn confirming<T>(
         &self,
         call: impl FnMut(&mut State, ConnectionId) -> Attempted<T>,
     ) -> Result<T, Error> {

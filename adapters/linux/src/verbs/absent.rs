@@ -2,16 +2,18 @@
 
 use std::convert::Infallible;
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
-use sheetbend_core::socket::{Completion, QueuePairStream, Settings};
+use sheetbend_core::socket::{QueuePairStream, Settings};
 use sheetbend_core::wire::QueuePairAddress;
 use sheetbend_core::{Address, ConnectionInfo};
 
-use crate::driver::Sources;
+use crate::driver::{Attempted, Sources};
 use crate::options::DeviceChoice;
 use crate::os::poll::PollSet;
-use crate::{DeviceInfo, Error};
+use crate::remote::{Batch, Reach};
+use crate::{Capture, DeviceInfo, Error, PortInfo};
 
 fn not_built<T>() -> Result<T, Error> {
     Err(Error::Rdma(
@@ -33,7 +35,11 @@ pub(crate) struct Ud {
 }
 
 impl Ud {
-    pub(crate) fn open(_: Option<IpAddr>, _: &DeviceChoice) -> Result<Self, Error> {
+    pub(crate) fn open(
+        _: Option<IpAddr>,
+        _: &DeviceChoice,
+        _: Option<Capture>,
+    ) -> Result<Self, Error> {
         not_built()
     }
 
@@ -64,9 +70,9 @@ impl Fabric {
 
     never! {
         fn devices() -> usize;
-        fn open(IpAddr) -> Result<RcStream, Error>;
+        fn open(IpAddr, bool) -> Result<RcStream, Error>;
         fn add_sources(&mut PollSet, Sources);
-        fn poll(&PollSet, impl FnMut(usize, Option<u32>, Result<Completion, String>));
+        fn poll(&PollSet, impl FnMut(usize, Option<u32>, &Report));
     }
 }
 
@@ -81,8 +87,37 @@ impl RcStream {
         fn side() -> (QueuePairAddress, Settings);
         fn info() -> DeviceInfo;
         fn cause() -> Option<&str>;
-        fn connect(&ConnectionInfo, Duration) -> Result<(), Error>;
+        fn domain() -> Arc<Domain>;
+        fn handle(&Report);
+        fn submit(Batch) -> Attempted<u64>;
+        fn poll_batch(u64) -> Attempted<()>;
+        fn connect(&ConnectionInfo, Duration, Option<&Capture>) -> Result<(), Error>;
         fn fail(String);
         fn post();
     }
+}
+
+pub(crate) enum Report {}
+
+pub(crate) enum Domain {}
+
+pub(crate) struct Registration {
+    never: Infallible,
+}
+
+impl Registration {
+    pub(crate) unsafe fn new(domain: &Arc<Domain>, _: *mut [u8], _: Reach) -> Result<Self, Error> {
+        match **domain {}
+    }
+
+    never! {
+        fn keys() -> (u32, u32);
+        fn is_in(&Arc<Domain>) -> bool;
+        fn is_orphaned() -> bool;
+        fn end() -> Result<(), Error>;
+    }
+}
+
+pub(crate) fn describe(_: Option<IpAddr>, _: &DeviceChoice) -> (Vec<PortInfo>, Option<Error>) {
+    (Vec::new(), not_built::<()>().err())
 }

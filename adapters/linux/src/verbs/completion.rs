@@ -104,6 +104,9 @@ pub(super) fn failure(completion: &sys::ibv_wc) -> Option<String> {
         sys::ibv_wc_status::IBV_WC_RETRY_EXC_ERR => {
             "; the other end is gone, or its GID cannot be reached from this one"
         }
+        sys::ibv_wc_status::IBV_WC_REM_ACCESS_ERR => {
+            "; the other end has not granted that memory, or has revoked the grant"
+        }
         _ => "",
     };
     Some(format!("the queue pair failed: {status}{remedy}"))

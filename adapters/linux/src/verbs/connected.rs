@@ -1,162 +1,47 @@
-//! Streams on RC queue pairs.
+//! A stream on an RC queue pair.
 
-use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{ptr, slice};
 
 use sheetbend_core::socket::{BufferSlot, Completion, QueuePairStream, Settings};
 use sheetbend_core::wire::QueuePairAddress;
 use sheetbend_core::{ConnectionInfo, Failure};
 
-use super::completion::{CompletionQueue, failure, rearm};
-use super::device::{Device, Region};
-use super::port::{Port, find};
-use super::queue_pair::{Queue, QueuePair, Sends};
+use super::completion::{CompletionQueue, failure};
+use super::memory::{Domain, Region};
+use super::port::Port;
+use super::queue_pair::{Queue, QueuePair, Sends, Service};
+use super::remote::{self, RemoteWork};
 use super::sys;
-use crate::driver::{Lent, Sources};
-use crate::options::DeviceChoice;
-use crate::os::poll::PollSet;
-use crate::{DeviceInfo, Error};
+use crate::capture::{Hop, Transport};
+use crate::driver::{Attempted, Lent};
+use crate::remote::Batch;
+use crate::{Capture, DeviceInfo, Error};
 
-/// How many streams share a completion queue. Queues are added as streams are, because some
-/// devices cannot resize one, and each has room for every slot of its queue pairs.
-const STREAMS_PER_QUEUE: u32 = 32;
-
-/// The devices and completion queues of one endpoint.
-pub(crate) struct Fabric {
-    choice: DeviceChoice,
-    settings: Settings,
-    /// The port that was chosen for each local address.
-    ports: Vec<(IpAddr, Port)>,
-    devices: Vec<Arc<Device>>,
-    /// Each queue pair holds two references to its queue, which is how its streams are counted.
-    queues: Vec<Arc<CompletionQueue>>,
+/// What a device says about a queue pair.
+pub(crate) enum Report {
+    Stream(Completion),
+    /// The RDMA request with this number is over, and so are those before it.
+    Remote(u64),
+    Failed(String),
 }
 
-impl Fabric {
-    /// Fails at once on a host that has no port to use.
-    pub(crate) fn new(choice: &DeviceChoice, settings: Settings) -> Result<Self, Error> {
-        find(None, choice)?;
-        Ok(Self {
-            choice: choice.clone(),
-            settings,
-            ports: Vec::new(),
-            devices: Vec::new(),
-            queues: Vec::new(),
+impl Report {
+    pub(super) fn of(completion: &sys::ibv_wc) -> Self {
+        if let Some(cause) = failure(completion) {
+            return Self::Failed(cause);
+        } else if completion.wr_id & remote::ID != 0 {
+            return Self::Remote(completion.wr_id & !remote::ID);
+        }
+        // SAFETY: Both variants of the union are integers.
+        let immediate = unsafe { completion.imm_data_invalidated_rkey_union.imm_data };
+        let has_immediate = completion.wc_flags & sys::ibv_wc_flags::IBV_WC_WITH_IMM.0 != 0;
+        Self::Stream(Completion {
+            id: completion.wr_id as u32,
+            length: completion.byte_len,
+            immediate: if has_immediate { u32::from_be(immediate) } else { 0 },
         })
-    }
-
-    /// A stream with its receives posted, on the port for `local`.
-    pub(crate) fn open(&mut self, local: IpAddr) -> Result<RcStream, Error> {
-        let port = match self.ports.iter().find(|(known, _)| *known == local) {
-            Some((_, port)) => port.clone(),
-            None => find(Some(local), &self.choice)?,
-        };
-        let stream = self.open_on(&port);
-        // GID indexes move when addresses change, so a failure makes the next stream look again.
-        self.ports.retain(|(known, _)| *known != local && stream.is_ok());
-        if stream.is_ok() {
-            self.ports.push((local, port));
-        }
-        stream
-    }
-
-    fn open_on(&mut self, port: &Port) -> Result<RcStream, Error> {
-        let position = self.position(&port.device);
-        if position == self.devices.len() {
-            self.devices.push(Device::open(&port.device)?);
-        }
-        let device = self.devices[position].clone();
-        let settings = self.settings;
-        let slots = settings.send_depth() + settings.receive_depth();
-        let streams = STREAMS_PER_QUEUE.min(device.limits.max_cqe as u32 / slots).max(1);
-        let has_room = |queue: &&Arc<CompletionQueue>| {
-            Arc::ptr_eq(&queue.device, &device) && Arc::strong_count(queue) / 2 < streams as usize
-        };
-        let completions = &match self.queues.iter().find(has_room) {
-            Some(queue) => queue.clone(),
-            None => {
-                self.queues.push_mut(CompletionQueue::new(&device, streams * slots, true)?).clone()
-            }
-        };
-        let region = Region::new(&device, QueuePairStream::<Region>::bytes(&settings))?;
-        let base = region.element(0, 0);
-        let queues = (
-            Queue { depth: settings.send_depth(), completions },
-            Queue { depth: settings.receive_depth(), completions },
-        );
-        // SAFETY: The slots are dropped after the stream that borrows them.
-        let (slots, lent) =
-            unsafe { Lent::new(BufferSlot::EMPTY, QueuePairStream::<Region>::buffers(&settings)) };
-        let stream = QueuePairStream::new(&settings, slots, region)?;
-        let mut stream = RcStream {
-            queue_pair: QueuePair::new(
-                sys::ibv_qp_type::IBV_QPT_RC,
-                port,
-                queues,
-                self.choice.inline,
-            )?,
-            stream,
-            _slots: lent,
-            base,
-            device: position,
-            port: port.clone(),
-            settings,
-            sends: Sends::default(),
-            cause: None,
-        };
-        stream.post_receives()?;
-        Ok(stream)
-    }
-
-    /// How many devices are open.
-    pub(crate) fn devices(&self) -> usize {
-        self.devices.len()
-    }
-
-    fn position(&self, name: &str) -> usize {
-        self.devices.iter().take_while(|device| device.name != name).count()
-    }
-
-    pub(crate) fn add_sources(&self, set: &mut PollSet, sources: Sources) {
-        self.devices.iter().for_each(|device| set.add(&device.source(sources)));
-    }
-
-    /// Reports what has happened, by device and queue pair; `None` stands for all of them.
-    pub(crate) fn poll(
-        &self,
-        ready: &PollSet,
-        mut report: impl FnMut(usize, Option<u32>, Result<Completion, String>),
-    ) {
-        for device in
-            self.devices.iter().filter(|device| ready.is_ready(&device.source(Sources::Traffic)))
-        {
-            rearm(device, self.queues.len());
-        }
-        for queue in &self.queues {
-            let device = self.position(&queue.device.name);
-            queue.drain(|completion| {
-                // SAFETY: Both variants of the union are integers.
-                let immediate = unsafe { completion.imm_data_invalidated_rkey_union.imm_data };
-                let has_immediate = completion.wc_flags & sys::ibv_wc_flags::IBV_WC_WITH_IMM.0 != 0;
-                let outcome = failure(completion).map_or(
-                    Ok(Completion {
-                        id: completion.wr_id as u32,
-                        length: completion.byte_len,
-                        immediate: if has_immediate { u32::from_be(immediate) } else { 0 },
-                    }),
-                    Err,
-                );
-                report(device, Some(completion.qp_num), outcome);
-            });
-        }
-        for device in
-            self.devices.iter().filter(|device| ready.is_ready(&device.source(Sources::Rare)))
-        {
-            while let Some((queue_pair, cause)) = device.poll_failure() {
-                report(self.position(&device.name), queue_pair, Err(cause));
-            }
-        }
     }
 }
 
@@ -165,6 +50,11 @@ pub(crate) struct RcStream {
     queue_pair: QueuePair,
     pub(crate) stream: QueuePairStream<'static, Region>,
     _slots: Lent<BufferSlot>,
+    /// After the queue pair, so that its memory outlives the work.
+    remote: RemoteWork,
+    /// Each receive that the device owns, by identifier.
+    receives: Vec<Option<sys::ibv_sge>>,
+    tap: Option<Tap>,
     /// The start of the stream's region.
     base: sys::ibv_sge,
     /// Its place in the fabric's list.
@@ -177,7 +67,48 @@ pub(crate) struct RcStream {
 }
 
 impl RcStream {
-    /// The device and the queue pair, as [`Fabric::poll`] reports them.
+    /// A stream with its receives posted.
+    pub(super) fn new(
+        (device, port): (usize, &Port),
+        completions: &Arc<CompletionQueue>,
+        settings: &Settings,
+        (allows_rdma_write, inline): (bool, Option<u32>),
+    ) -> Result<Self, Error> {
+        let domain = Domain::new(&completions.device)?;
+        let region = Region::new(&domain, QueuePairStream::<Region>::bytes(settings))?;
+        let base = region.element(0, 0);
+        let queues = (
+            Queue { depth: settings.send_depth() + remote::DEPTH, completions },
+            Queue { depth: settings.receive_depth(), completions },
+        );
+        let buffers = QueuePairStream::<Region>::buffers(settings);
+        // SAFETY: The slots are dropped after the stream that borrows them.
+        let (slots, lent) = unsafe { Lent::new(BufferSlot::EMPTY, buffers) };
+        let stream = QueuePairStream::new(settings, slots, region)?;
+        let service = Service::Connected { allows_rdma_write };
+        let mut this = Self {
+            queue_pair: QueuePair::new(service, (port, domain), queues, inline)?,
+            stream,
+            _slots: lent,
+            remote: RemoteWork::default(),
+            receives: vec![None; buffers],
+            tap: None,
+            base,
+            device,
+            port: port.clone(),
+            settings: *settings,
+            sends: Sends::default(),
+            cause: None,
+        };
+        this.post_receives()?;
+        Ok(this)
+    }
+
+    pub(crate) fn domain(&self) -> Arc<Domain> {
+        self.queue_pair.domain.clone()
+    }
+
+    /// The device and the queue pair, as the fabric reports them.
     pub(crate) fn key(&self) -> (usize, u32) {
         (self.device, self.queue_pair.address.number.get())
     }
@@ -200,9 +131,47 @@ impl RcStream {
         &mut self,
         remote: &ConnectionInfo,
         timeout: Duration,
+        capture: Option<&Capture>,
     ) -> Result<(), Error> {
         let address = remote.queue_pair.as_ref().ok_or(sheetbend_core::Error::WrongState)?;
+        let outward = Hop::between(&self.queue_pair.address, address);
+        self.tap = capture.map(|capture| Tap { capture: capture.clone(), outward });
         self.queue_pair.connect(&self.port, address, remote.attributes.qos, timeout)
+    }
+
+    pub(crate) fn handle(&mut self, report: &Report) {
+        match report {
+            Report::Stream(completion) => {
+                let filled = self.receives.get_mut(completion.id as usize).and_then(Option::take);
+                if let (Some(tap), Some(buffer)) = (&self.tap, filled) {
+                    let filled =
+                        sys::ibv_sge { length: buffer.length.min(completion.length), ..buffer };
+                    // SAFETY: The device has given it back, and the stream has not yet taken it.
+                    unsafe {
+                        record(&tap.capture, tap.outward.reversed(), filled, completion.immediate)
+                    };
+                }
+                self.stream.handle_completion(*completion);
+            }
+            Report::Remote(number) => self.remote.handle_completion(*number),
+            Report::Failed(cause) => self.fail(cause.clone()),
+        }
+    }
+
+    /// Starts a batch whose buffers are registered here, and gives the number to poll for.
+    pub(crate) fn submit(&mut self, batch: Batch) -> Attempted<u64> {
+        if let Some(failure) = self.stream.failure() {
+            return Err(failure.into());
+        }
+        Ok(self.remote.submit(batch, self.queue_pair.pieces, self.port.max_message))
+    }
+
+    pub(crate) fn poll_batch(&self, number: u64) -> Attempted<()> {
+        match (self.remote.is_done(number), self.stream.failure()) {
+            (true, _) => Ok(()),
+            (false, Some(failure)) => Err(failure.into()),
+            (false, None) => Err(sheetbend_core::Error::WouldBlock),
+        }
     }
 
     pub(crate) fn fail(&mut self, cause: String) {
@@ -217,6 +186,14 @@ impl RcStream {
         if let Err(error) = self.post_receives().and_then(|()| self.post_sends()) {
             self.fail(error.to_string());
         }
+        // Some of the work may be live, as when a post stopped halfway. If the reset fails too, the
+        // buffers stay busy until the queue pair is destroyed.
+        if self.stream.failure().is_some()
+            && self.remote.holds_buffers()
+            && self.queue_pair.reset().is_ok()
+        {
+            self.remote.abandon();
+        }
     }
 
     fn element(&self, offset: usize, length: u32) -> sys::ibv_sge {
@@ -225,26 +202,45 @@ impl RcStream {
 
     fn post_receives(&mut self) -> Result<(), Error> {
         while let Some(work) = self.stream.poll_receive() {
+            let element = self.element(work.offset, work.length);
+            self.receives[work.id as usize] = Some(element);
             // SAFETY: The stream leaves the range alone until the work completes, and its region
             // is dropped after the queue pair.
-            unsafe {
-                self.queue_pair.post_receive(work.id.into(), self.element(work.offset, work.length))
-            }?;
+            unsafe { self.queue_pair.post_receive(work.id.into(), element) }?;
         }
         Ok(())
     }
 
     fn post_sends(&mut self) -> Result<(), Error> {
         while let Some(send) = self.stream.poll_send() {
-            let work = self.sends.push(
-                send.id.into(),
-                self.element(send.offset, send.length),
-                send.is_signalled,
-            );
+            let element = self.element(send.offset, send.length);
+            if let Some(tap) = &self.tap {
+                // SAFETY: The stream has finished writing it, and the device only reads.
+                unsafe { record(&tap.capture, tap.outward, element, send.immediate) };
+            }
+            let work = self.sends.push(send.id.into(), &[element], send.is_signalled);
             work.opcode = sys::ibv_wr_opcode::IBV_WR_SEND_WITH_IMM;
             work.imm_data_invalidated_rkey_union.imm_data = send.immediate.to_be();
         }
-        // SAFETY: As for receives.
+        if self.stream.failure().is_none() {
+            self.remote.fill(&mut self.sends);
+        }
+        // SAFETY: As for receives. RDMA requests hold their buffers until they complete.
         unsafe { self.queue_pair.post_sends(&mut self.sends) }
     }
+}
+
+/// What a capture of a stream needs.
+struct Tap {
+    capture: Capture,
+    outward: Hop,
+}
+
+/// # Safety
+/// The range must be in a stream's region, and nothing may be writing to it.
+unsafe fn record(capture: &Capture, hop: Hop, range: sys::ibv_sge, immediate: u32) {
+    let start = ptr::with_exposed_provenance(range.addr as usize);
+    // SAFETY: The caller's promise.
+    let bytes = unsafe { slice::from_raw_parts(start, range.length as usize) };
+    capture.record(Transport::Rc { immediate }, hop, bytes);
 }

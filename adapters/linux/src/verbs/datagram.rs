@@ -13,14 +13,17 @@ use sheetbend_core::wire::QueuePairAddress;
 use sheetbend_core::{Address, Memory};
 
 use super::completion::{CompletionQueue, failure, rearm};
-use super::device::{AddressHandle, Device, Region, path};
-use super::port::{Link, Port, find};
-use super::queue_pair::{QUEUE_KEY, Queue, QueuePair, Sends};
+use super::device::{Device, DeviceEvent};
+use super::memory::{Domain, Region};
+use super::path::{AddressHandle, path};
+use super::port::{Port, find};
+use super::queue_pair::{QUEUE_KEY, Queue, QueuePair, Sends, Service};
 use super::sys::{self, GRH_SIZE};
+use crate::capture::{Hop, Transport};
 use crate::driver::Sources;
 use crate::options::DeviceChoice;
 use crate::os::poll::{self, PollSet};
-use crate::{DeviceInfo, Error};
+use crate::{Capture, DeviceInfo, Error, Link};
 
 const SEND_DEPTH: u32 = 256;
 const RECEIVE_DEPTH: u32 = 1024;
@@ -48,10 +51,15 @@ pub(crate) struct Ud {
     /// each sound datagram.
     filled: Vec<(u64, Option<(Address, usize)>)>,
     failure: Option<String>,
+    capture: Option<Capture>,
 }
 
 impl Ud {
-    pub(crate) fn open(local: Option<IpAddr>, choice: &DeviceChoice) -> Result<Self, Error> {
+    pub(crate) fn open(
+        local: Option<IpAddr>,
+        choice: &DeviceChoice,
+        capture: Option<Capture>,
+    ) -> Result<Self, Error> {
         let port = find(local, choice)?;
         let device = Device::open(&port.device)?;
         let most = device.limits.max_qp_wr as u32;
@@ -59,14 +67,15 @@ impl Ud {
         let sent = CompletionQueue::new(&device, send_depth, false)?;
         let received = CompletionQueue::new(&device, receive_depth, true)?;
         let mtu = usize::from(port.mtu);
-        let outgoing = Region::new(&device, send_depth as usize * mtu)?;
-        let incoming = Region::new(&device, receive_depth as usize * (GRH_SIZE + mtu))?;
+        let domain = Domain::new(&device)?;
+        let outgoing = Region::new(&domain, send_depth as usize * mtu)?;
+        let incoming = Region::new(&domain, receive_depth as usize * (GRH_SIZE + mtu))?;
         let queues = (
             Queue { depth: send_depth, completions: &sent },
             Queue { depth: receive_depth, completions: &received },
         );
         let mut this = Self {
-            queue_pair: QueuePair::new(sys::ibv_qp_type::IBV_QPT_UD, &port, queues, choice.inline)?,
+            queue_pair: QueuePair::new(Service::Datagrams, (&port, domain), queues, choice.inline)?,
             paths: HashMap::new(),
             outgoing,
             incoming,
@@ -79,6 +88,7 @@ impl Ud {
             completed: 0,
             filled: (0..receive_depth.into()).map(|buffer| (buffer, None)).collect(),
             failure: None,
+            capture,
         };
         this.repost();
         this.queue_pair.activate()?;
@@ -134,7 +144,7 @@ impl Ud {
             std::collections::hash_map::Entry::Occupied(entry) => entry.into_mut(),
             std::collections::hash_map::Entry::Vacant(entry) => {
                 let path = path(&self.port, to.host, to.link, traffic_class);
-                entry.insert((AddressHandle::new(&self.sent.device, path)?, 0))
+                entry.insert((AddressHandle::new(&self.queue_pair.domain, path)?, 0))
             }
         })
     }
@@ -159,6 +169,9 @@ impl Ud {
         path.1 = last_send;
         let destination = sys::ud_t { ah: path.0.0, remote_qpn: to.port, remote_qkey: QUEUE_KEY };
         for datagram in datagrams.take(batch).filter(|datagram| datagram.len() <= mtu) {
+            if let Some(capture) = &self.capture {
+                capture.record(Transport::Ud, Hop { from: self.own_route(), to: *to }, datagram);
+            }
             let offset = (self.posted % self.send_depth) as usize * mtu;
             self.outgoing
                 .range_mut(offset, datagram.len())
@@ -167,7 +180,7 @@ impl Ud {
             self.posted += 1;
             let element = self.outgoing.element(offset, datagram.len() as u32);
             let work =
-                self.sends.push(self.posted, element, self.posted.is_multiple_of(batch as u64));
+                self.sends.push(self.posted, &[element], self.posted.is_multiple_of(batch as u64));
             (work.opcode, work.wr.ud) = (sys::ibv_wr_opcode::IBV_WR_SEND, destination);
         }
         // SAFETY: A slot of the ring is written again only once `completed` has passed it, and a
@@ -209,9 +222,17 @@ impl Ud {
             rearm(device, 1);
         }
         while ready.is_ready(&device.source(Sources::Rare))
-            && let Some((_, cause)) = device.poll_failure()
+            && let Some(event) = device.poll_event()
         {
-            self.failure.get_or_insert(cause);
+            match event {
+                DeviceEvent::Failure(_, cause) => {
+                    self.failure = self.failure.take().or(Some(cause))
+                }
+                // A handle keeps the hardware address that it resolved.
+                DeviceEvent::Change => {
+                    self.paths.retain(|_, (_, last_send)| *last_send > self.completed)
+                }
+            }
         }
         let stride = GRH_SIZE + usize::from(self.port.mtu);
         self.received.drain(|completion| {
@@ -234,6 +255,11 @@ impl Ud {
             let length = (completion.byte_len as usize).min(stride).checked_sub(GRH_SIZE);
             self.filled.push((completion.wr_id, from.zip(length)));
         });
+        if let Some(capture) = &self.capture {
+            for (from, datagram) in (0..self.filled()).filter_map(|index| self.datagram(index)) {
+                capture.record(Transport::Ud, Hop { from, to: self.own_route() }, datagram);
+            }
+        }
     }
 
     /// How many buffers the last receive filled.
@@ -286,11 +312,13 @@ mod tests {
         Port {
             device: "a".into(),
             number: 1,
+            is_active: true,
             gid_index: 0,
             gid: gid.parse().unwrap(),
             link: Link::RoceV2,
             lid: 0,
             mtu: 1024,
+            max_message: 1 << 30,
         }
     }
 

@@ -1,4 +1,4 @@
-//! Open devices, and the memory and addresses registered with them.
+//! Finding and opening devices, and their asynchronous events.
 
 use std::ffi::CStr;
 use std::net::Ipv6Addr;
@@ -6,16 +6,10 @@ use std::os::fd::RawFd;
 use std::sync::{Arc, Once};
 use std::{fs, io, slice};
 
-use sheetbend_core::Memory;
-
-use super::port::{Link, Port};
+use super::port::Port;
 use super::{blank, checked, created, failed, sys};
-use crate::Error;
 use crate::driver::Sources;
-use crate::os::mapping::Mapping;
-
-/// Enough for any routed fabric.
-const HOP_LIMIT: u8 = 64;
+use crate::{Error, Link};
 
 const NO_RDMA: &str = "use udp:// instead, or add a Soft-RoCE device with `rdma link add`";
 
@@ -49,15 +43,13 @@ fn find_device<T>(
     Ok(found)
 }
 
-/// Every GID of every active port. There is at least one.
+/// Every GID of every port, and one blank entry for a port without any. There is at least one.
 pub(super) fn survey() -> Result<Vec<Port>, Error> {
     let (mut ports, mut problem) =
         (Vec::new(), Error::Rdma(format!("this host has no RDMA device; {NO_RDMA}")));
     find_device(|name, open| {
         problem = match open().and_then(|context| context.list_ports(name, &mut ports)) {
-            Ok(()) => Error::Rdma(format!(
-                "{name} has no active port; check the cable, the interface and the subnet manager"
-            )),
+            Ok(()) => Error::Rdma(format!("{name} has no port")),
             Err(error) => error,
         };
         None::<()>
@@ -83,9 +75,21 @@ impl Context {
             let mut port: sys::ibv_port_attr = unsafe { blank() };
             // SAFETY: The context is open, and the pointer is to a live local.
             checked("query an RDMA port", unsafe { sys::query_port(self.0, number, &mut port) })?;
-            if port.state != sys::ibv_port_state::IBV_PORT_ACTIVE {
-                continue;
-            }
+            let is_ethernet = port.link_layer == sys::LINK_LAYER_ETHERNET;
+            let (before, entry) = (
+                ports.len(),
+                Port {
+                    device: device.into(),
+                    number,
+                    is_active: port.state == sys::ibv_port_state::IBV_PORT_ACTIVE,
+                    gid_index: 0,
+                    gid: Ipv6Addr::UNSPECIFIED,
+                    link: if is_ethernet { Link::RoceV2 } else { Link::InfiniBand },
+                    lid: port.lid,
+                    mtu: 128 << port.active_mtu.clamp(1, 5),
+                    max_message: port.max_msg_sz,
+                },
+            );
             for gid_index in (0..=u8::MAX).take(port.gid_tbl_len as usize) {
                 let mut gid = sys::ibv_gid { raw: [0; 16] };
                 // SAFETY: As above. Every variant of the union is plain bytes.
@@ -103,15 +107,12 @@ impl Context {
                         "/sys/class/infiniband/{device}/ports/{number}/gid_attrs/types/{gid_index}"
                     ))
                 };
-                let link = match port.link_layer {
-                    sys::LINK_LAYER_ETHERNET if kind().is_ok_and(|it| it.contains("v1")) => {
-                        Link::RoceV1
-                    }
-                    sys::LINK_LAYER_ETHERNET => Link::RoceV2,
-                    _ => Link::InfiniBand,
-                };
-                let (lid, mtu) = (port.lid, 128 << port.active_mtu.clamp(1, 5));
-                ports.push(Port { device: device.into(), number, gid_index, gid, link, lid, mtu });
+                let is_v1 = is_ethernet && kind().is_ok_and(|it| it.contains("v1"));
+                let link = if is_v1 { Link::RoceV1 } else { entry.link };
+                ports.push(Port { gid_index, gid, link, ..entry.clone() });
+            }
+            if ports.len() == before {
+                ports.push(entry);
             }
         }
         Ok(())
@@ -125,11 +126,10 @@ impl Drop for Context {
     }
 }
 
-/// An open device, with a protection domain and a completion channel.
+/// An open device, with a completion channel.
 pub(super) struct Device {
     pub(super) name: String,
     pub(super) limits: sys::ibv_device_attr,
-    pub(super) domain: *mut sys::ibv_pd,
     pub(super) channel: *mut sys::ibv_comp_channel,
     context: Context,
 }
@@ -152,13 +152,10 @@ impl Device {
         let context = find_device(|found, open| (found == name).then(open))?;
         let context =
             context.ok_or_else(|| Error::Rdma(format!("the RDMA device {name} has gone")))??;
-        let (domain, channel) = (std::ptr::null_mut(), std::ptr::null_mut());
-        let mut device =
-            Self { name: name.into(), limits: context.limits()?, domain, channel, context };
+        let channel = std::ptr::null_mut();
+        let mut device = Self { name: name.into(), limits: context.limits()?, channel, context };
         // SAFETY: The context is open, and the channel is read only once it exists.
         unsafe {
-            device.domain =
-                created("allocate a protection domain", sys::ibv_alloc_pd(device.context()))?;
             device.channel = created(
                 "create a completion channel",
                 sys::ibv_create_comp_channel(device.context()),
@@ -189,143 +186,68 @@ impl Device {
         }
     }
 
-    /// The next asynchronous event that is a failure: of one queue pair, or else of the device.
-    /// A port that goes down or loses its address shows as silence, which the timeouts handle.
-    pub(super) fn poll_failure(&self) -> Option<(Option<u32>, String)> {
+    /// The next asynchronous event that matters.
+    pub(super) fn poll_event(&self) -> Option<DeviceEvent> {
         const CQ_ERR: u32 = 0;
         const QP_FATAL: u32 = 1;
+        const QP_REQ_ERR: u32 = 2;
         const QP_ACCESS_ERR: u32 = 3;
         const DEVICE_FATAL: u32 = 8;
+        const PORT_ACTIVE: u32 = 9;
+        const PORT_ERR: u32 = 10;
+        const LID_CHANGE: u32 = 11;
+        const GID_CHANGE: u32 = 18;
         loop {
             let mut event = std::mem::MaybeUninit::<sys::ibv_async_event>::zeroed();
             let event = event.as_mut_ptr();
             // SAFETY: The event is a live local. Its kind is read as an integer, because a newer
             // library may give one that the bindings' enum lacks. A queue pair cannot be
             // destroyed before its event is acknowledged.
-            let failure = unsafe {
+            let (kind, queue_pair) = unsafe {
                 if sys::ibv_get_async_event(self.context(), event) != 0 {
                     return None;
                 }
-                let failure = match (&raw const (*event).event_type).cast::<u32>().read() {
-                    QP_FATAL..=QP_ACCESS_ERR => Some((
-                        Some((*(*event).element.qp).qp_num),
-                        "reported a fatal error on the queue pair",
-                    )),
-                    CQ_ERR => Some((None, "reported a failed completion queue")),
-                    DEVICE_FATAL => Some((None, "has failed")),
-                    _ => None,
-                };
+                let kind = (&raw const (*event).event_type).cast::<u32>().read();
+                let is_about_queue_pair = (QP_FATAL..=QP_ACCESS_ERR).contains(&kind);
+                let queue_pair = is_about_queue_pair.then(|| (*(*event).element.qp).qp_num);
                 sys::ibv_ack_async_event(event);
-                failure
+                (kind, queue_pair)
             };
-            if let Some((queue_pair, what)) = failure {
-                return Some((queue_pair, format!("{} {what}", self.name)));
-            }
+            let (is_failure, what) = match kind {
+                CQ_ERR => (true, "reported a failed completion queue"),
+                QP_FATAL => (true, "reported a fatal error on the queue pair"),
+                QP_REQ_ERR => (true, "refused an invalid request from the other end"),
+                QP_ACCESS_ERR => (true, "refused the other end memory that it was not granted"),
+                DEVICE_FATAL => (true, "has failed"),
+                PORT_ACTIVE => (false, "has a port that came up"),
+                PORT_ERR => (false, "has a port that went down"),
+                LID_CHANGE | GID_CHANGE => (false, "has a port whose addresses changed"),
+                _ => continue,
+            };
+            let cause = format!("{} {what}", self.name);
+            tracing::warn!(queue_pair, "{cause}");
+            return Some(if is_failure {
+                DeviceEvent::Failure(queue_pair, cause)
+            } else {
+                DeviceEvent::Change
+            });
         }
     }
+}
+
+pub(super) enum DeviceEvent {
+    /// Of one queue pair, or else of all on the device.
+    Failure(Option<u32>, String),
+    /// What was found out about a port may be stale. Streams on it may well survive; those that
+    /// do not fall silent, which the timeouts handle.
+    Change,
 }
 
 impl Drop for Device {
     fn drop(&mut self) {
-        // SAFETY: Everything made from them holds the device, so is gone.
-        unsafe {
-            if !self.channel.is_null() {
-                sys::ibv_destroy_comp_channel(self.channel);
-            }
-            if !self.domain.is_null() {
-                sys::ibv_dealloc_pd(self.domain);
-            }
+        if !self.channel.is_null() {
+            // SAFETY: Its completion queues hold the device, so are gone.
+            unsafe { sys::ibv_destroy_comp_channel(self.channel) };
         }
-    }
-}
-
-/// Pages that the device may read and write, and that no peer can name.
-pub(crate) struct Region {
-    registration: *mut sys::ibv_mr,
-    memory: Mapping,
-    _device: Arc<Device>,
-}
-
-// SAFETY: As for `Device`.
-unsafe impl Send for Region {}
-
-impl Region {
-    pub(super) fn new(device: &Arc<Device>, size: usize) -> Result<Self, Error> {
-        let memory = Mapping::new(size)?;
-        let access = sys::ibv_access_flags::IBV_ACCESS_LOCAL_WRITE.0 as _;
-        // SAFETY: The range is mapped until after it is deregistered.
-        let registration =
-            unsafe { sys::ibv_reg_mr(device.domain, memory.start().cast(), memory.size(), access) };
-        Ok(Self {
-            registration: created("register memory", registration)?,
-            memory,
-            _device: device.clone(),
-        })
-    }
-
-    /// Names a range for a work request.
-    pub(super) fn element(&self, offset: usize, length: u32) -> sys::ibv_sge {
-        // SAFETY: The registration lives as long as the region.
-        let lkey = unsafe { (*self.registration).lkey };
-        sys::ibv_sge {
-            addr: (self.memory.start().expose_provenance() + offset) as u64,
-            length,
-            lkey,
-        }
-    }
-}
-
-impl Memory for Region {
-    fn size(&self) -> usize {
-        self.memory.size()
-    }
-
-    #[inline]
-    fn range(&self, offset: usize, length: usize) -> Option<&[u8]> {
-        self.memory.range(offset, length)
-    }
-
-    #[inline]
-    fn range_mut(&mut self, offset: usize, length: usize) -> Option<&mut [u8]> {
-        self.memory.range_mut(offset, length)
-    }
-}
-
-impl Drop for Region {
-    fn drop(&mut self) {
-        // SAFETY: It was registered in `new`. The mapping is dropped afterwards.
-        unsafe { sys::ibv_dereg_mr(self.registration) };
-    }
-}
-
-/// The path from `port` to a GID and a LID. Without a GID it stays within the subnet.
-pub(super) fn path(port: &Port, gid: [u8; 16], lid: u16, traffic_class: u8) -> sys::ibv_ah_attr {
-    // SAFETY: It is a plain C structure.
-    let mut path: sys::ibv_ah_attr = unsafe { blank() };
-    (path.dlid, path.port_num, path.is_global) = (lid, port.number, (gid != [0; 16]).into());
-    (path.grh.dgid, path.grh.sgid_index) = (sys::ibv_gid { raw: gid }, port.gid_index);
-    (path.grh.hop_limit, path.grh.traffic_class) = (HOP_LIMIT, traffic_class);
-    path
-}
-
-/// A resolved path, for UD sends.
-pub(super) struct AddressHandle(pub(super) *mut sys::ibv_ah, Arc<Device>);
-
-// SAFETY: As for `Device`.
-unsafe impl Send for AddressHandle {}
-
-impl AddressHandle {
-    pub(super) fn new(device: &Arc<Device>, mut path: sys::ibv_ah_attr) -> Result<Self, Error> {
-        // SAFETY: The domain lives as long as the device, and the pointer is to a live local.
-        let handle = unsafe { sys::ibv_create_ah(device.domain, &mut path) };
-        Ok(Self(created("find a path to the other end's GID", handle)?, device.clone()))
-    }
-}
-
-impl Drop for AddressHandle {
-    fn drop(&mut self) {
-        let Self(handle, _device) = self;
-        // SAFETY: It was created in `new`, and its owner keeps it until its sends have completed.
-        unsafe { sys::ibv_destroy_ah(*handle) };
     }
 }

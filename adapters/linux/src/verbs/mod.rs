@@ -1,28 +1,35 @@
 //! Queue pairs through libibverbs, behind safe types.
 //!
 //! Each object holds the ones that it was made from, so teardown is always in the right order:
-//! queue pairs, then regions and completion queues, then the device, and buffers last.
+//! queue pairs, then regions, domains and completion queues, then the device, and buffers last.
 
 mod completion;
 mod connected;
 mod datagram;
 mod device;
+mod fabric;
+mod memory;
+mod path;
 mod port;
 mod queue_pair;
+mod remote;
 mod sys;
 
 use std::io;
 
-pub(crate) use connected::{Fabric, RcStream};
+pub(crate) use connected::RcStream;
 pub(crate) use datagram::Ud;
+pub(crate) use fabric::Fabric;
+pub(crate) use memory::{Domain, Registration};
+pub(crate) use port::describe;
 
-use crate::Error;
+use crate::{Error, remedy};
 
 /// The error for a verbs call that failed with `cause`.
 fn failed(action: &str, cause: &io::Error) -> Error {
     let remedy = match cause.raw_os_error() {
         Some(libc::ENOMEM) => {
-            "; the locked-memory limit may be too low, so raise it with `ulimit -l unlimited`"
+            &format!("; if the locked-memory limit is too low, {}", remedy::LOCKED_MEMORY)
         }
         Some(libc::EACCES | libc::EPERM) => "; check this user's access to /dev/infiniband",
         _ => "",

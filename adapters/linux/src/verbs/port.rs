@@ -4,29 +4,29 @@ use std::net::{IpAddr, Ipv6Addr};
 
 use super::device::survey;
 use crate::options::DeviceChoice;
-use crate::{DeviceInfo, Error};
+use crate::{DeviceInfo, Error, Link, PortInfo, remedy};
 
-/// One entry of an active port's GID table.
+/// One entry of a port's GID table.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Port {
     pub(super) device: String,
     pub(super) number: u8,
+    pub(super) is_active: bool,
     pub(super) gid_index: u8,
     pub(super) gid: Ipv6Addr,
     pub(super) link: Link,
     pub(super) lid: u16,
     /// The active MTU in bytes.
     pub(super) mtu: u16,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Link {
-    InfiniBand,
-    RoceV1,
-    RoceV2,
+    /// The most bytes in one work request.
+    pub(super) max_message: u32,
 }
 
 impl Port {
+    fn is_usable(&self) -> bool {
+        self.is_active && !self.gid.is_unspecified()
+    }
+
     pub(super) fn info(&self, max_inline: u32) -> DeviceInfo {
         let Self { number: port, gid_index, gid, mtu, .. } = *self;
         DeviceInfo { name: self.device.clone(), port, gid_index, gid, mtu, max_inline }
@@ -36,17 +36,46 @@ impl Port {
 /// This host's best entry.
 pub(super) fn find(local: Option<IpAddr>, choice: &DeviceChoice) -> Result<Port, Error> {
     let ports = survey()?;
-    choose(&ports, local, choice).cloned().ok_or_else(|| {
-        let describe = |it: &Port| format!("{} port {} GID {}", it.device, it.number, it.gid_index);
-        let known = ports.iter().map(describe).collect::<Vec<_>>().join(", ");
-        Error::Rdma(format!("no active RDMA port is the one asked for; this host has {known}"))
+    let port = choose(&ports, local, choice).ok_or_else(|| explain_none(&ports))?;
+    tracing::debug!(?port, "chose an RDMA port");
+    Ok(port.clone())
+}
+
+/// Every entry, and why none would be chosen if that is so.
+pub(crate) fn describe(
+    local: Option<IpAddr>,
+    choice: &DeviceChoice,
+) -> (Vec<PortInfo>, Option<Error>) {
+    let ports = match survey() {
+        Ok(ports) => ports,
+        Err(error) => return (Vec::new(), Some(error)),
+    };
+    let chosen = choose(&ports, local, choice);
+    let describe = |it: &Port| {
+        let Port { number: port, is_active, gid_index, gid, link, lid, mtu, .. } = *it;
+        let (device, is_chosen) = (it.device.clone(), chosen == Some(it));
+        PortInfo { device, port, is_active, link, lid, mtu, gid_index, gid, is_chosen }
+    };
+    (ports.iter().map(describe).collect(), chosen.is_none().then(|| explain_none(&ports)))
+}
+
+fn explain_none(ports: &[Port]) -> Error {
+    let name = |it: &Port| format!("{} port {} GID {}", it.device, it.number, it.gid_index);
+    let usable: Vec<_> = ports.iter().filter(|it| it.is_usable()).map(name).collect();
+    Error::Rdma(if !usable.is_empty() {
+        format!("no active RDMA port is the one asked for; this host has {}", usable.join(", "))
+    } else if ports.iter().any(|it| it.is_active) {
+        format!("no RDMA port has a GID; {}", remedy::ADDRESS)
+    } else {
+        format!("no RDMA port is active; {}", remedy::LINK)
     })
 }
 
 /// The best entry for traffic from `local`, among those that the overrides allow.
 fn choose<'p>(ports: &'p [Port], local: Option<IpAddr>, choice: &DeviceChoice) -> Option<&'p Port> {
     let allowed = ports.iter().filter(|port| {
-        choice.name.as_ref().is_none_or(|name| *name == port.device)
+        port.is_usable()
+            && choice.name.as_ref().is_none_or(|name| *name == port.device)
             && choice.port.is_none_or(|number| number == port.number)
             && choice.gid_index.is_none_or(|index| index == port.gid_index)
     });
@@ -75,11 +104,13 @@ mod tests {
         let port = |((gid, link), gid_index): ((&&str, _), _)| Port {
             device: device.into(),
             number: 1,
+            is_active: true,
             gid_index,
             gid: gid.parse().unwrap(),
             link,
             lid: 0,
             mtu: 1024,
+            max_message: 1 << 30,
         };
         entries.zip(0..).map(port).collect()
     }

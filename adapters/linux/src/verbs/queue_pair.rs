@@ -1,13 +1,15 @@
 //! Creating a queue pair, moving it through its states, and posting to it.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use sheetbend_core::wire::QueuePairAddress;
 use sys::{ibv_qp_attr_mask as Mask, ibv_qp_state as State};
 
 use super::completion::CompletionQueue;
-use super::device::path;
+use super::memory::Domain;
+use super::path::path;
 use super::port::Port;
 use super::{blank, checked, created, sys};
 use crate::{Error, os};
@@ -21,11 +23,24 @@ const INLINE: u32 = 256;
 /// Soft-RoCE takes 7 to mean "for ever".
 const RETRIES: u8 = 6;
 
+/// The most RDMA reads in flight, and the most pieces in one request, where the device allows.
+const MOST_READS: i32 = 16;
+const MOST_PIECES: i32 = 16;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Service {
+    Datagrams,
+    Connected { allows_rdma_write: bool },
+}
+
 pub(super) struct QueuePair {
     queue_pair: *mut sys::ibv_qp,
     pub(super) inline: u32,
     pub(super) address: QueuePairAddress,
-    _queues: [Arc<CompletionQueue>; 2],
+    /// The most scatter entries in a send.
+    pub(super) pieces: usize,
+    pub(super) domain: Arc<Domain>,
+    queues: [Arc<CompletionQueue>; 2],
 }
 
 // SAFETY: As for `Device`.
@@ -53,8 +68,8 @@ fn step_down<T>(
 impl QueuePair {
     /// A queue pair in the INIT state, where receives can be posted.
     pub(super) fn new(
-        kind: sys::ibv_qp_type::Type,
-        port: &Port,
+        service: Service,
+        (port, domain): (&Port, Arc<Domain>),
         (send, receive): (Queue<'_>, Queue<'_>),
         inline: Option<u32>,
     ) -> Result<Self, Error> {
@@ -65,6 +80,13 @@ impl QueuePair {
                 "the queues of {name} hold only {most} requests; lower the window"
             )));
         }
+        let (kind, pieces) = match (service, device.limits.max_sge_rd) {
+            (Service::Datagrams, _) => (sys::ibv_qp_type::IBV_QPT_UD, 1),
+            // Older drivers leave the limit for reads at zero.
+            (_, 0) => (sys::ibv_qp_type::IBV_QPT_RC, MOST_PIECES),
+            (_, for_reads) => (sys::ibv_qp_type::IBV_QPT_RC, MOST_PIECES.min(for_reads)),
+        };
+        let pieces = pieces.min(device.limits.max_sge).max(1) as u32;
         let first_packet = (u32::from_ne_bytes(os::random()?) >> 8).into();
         let (queue_pair, inline) = step_down(inline.unwrap_or(INLINE), |inline| {
             // SAFETY: It is a plain C structure.
@@ -73,9 +95,9 @@ impl QueuePair {
                 (kind, send.completions.queue, receive.completions.queue);
             (wanted.cap.max_send_wr, wanted.cap.max_recv_wr) = (send.depth, receive.depth);
             (wanted.cap.max_send_sge, wanted.cap.max_recv_sge, wanted.cap.max_inline_data) =
-                (1, 1, inline);
+                (pieces, 1, inline);
             // SAFETY: The domain and the queues outlive the queue pair, which holds them.
-            let queue_pair = unsafe { sys::ibv_create_qp(device.domain, &mut wanted) };
+            let queue_pair = unsafe { sys::ibv_create_qp(domain.domain, &mut wanted) };
             Ok((
                 created("create a queue pair", queue_pair)?,
                 wanted.cap.max_inline_data.min(inline),
@@ -88,25 +110,31 @@ impl QueuePair {
             first_packet,
             lid: port.lid.into(),
             mtu: port.mtu.into(),
-            reads: 0,
+            reads: device.limits.max_qp_rd_atom.clamp(0, MOST_READS) as u8,
             reserved: [0; 3],
         };
         let this = Self {
             queue_pair,
             inline,
             address,
-            _queues: [send.completions.clone(), receive.completions.clone()],
+            pieces: pieces as usize,
+            domain,
+            queues: [send.completions.clone(), receive.completions.clone()],
         };
-        let rights = if kind == sys::ibv_qp_type::IBV_QPT_UD {
-            Mask::IBV_QP_QKEY
-        } else {
-            Mask::IBV_QP_ACCESS_FLAGS
+        let (read, write) = (
+            sys::ibv_access_flags::IBV_ACCESS_REMOTE_READ,
+            sys::ibv_access_flags::IBV_ACCESS_REMOTE_WRITE,
+        );
+        let (rights, access) = match service {
+            Service::Datagrams => (Mask::IBV_QP_QKEY, 0),
+            Service::Connected { allows_rdma_write: false } => (Mask::IBV_QP_ACCESS_FLAGS, read.0),
+            Service::Connected { .. } => (Mask::IBV_QP_ACCESS_FLAGS, (read | write).0),
         };
         this.modify(
             State::IBV_QPS_INIT,
             Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_PORT | rights,
             |it| {
-                (it.port_num, it.qkey) = (port.number, QUEUE_KEY);
+                (it.port_num, it.qkey, it.qp_access_flags) = (port.number, QUEUE_KEY, access);
             },
         )?;
         Ok(this)
@@ -156,7 +184,7 @@ impl QueuePair {
             it.path_mtu = remote.mtu.get().clamp(256, port.mtu).ilog2() - 7;
             (it.dest_qp_num, it.rq_psn) =
                 (remote.number.get() & 0xff_ffff, remote.first_packet.get() & 0xff_ffff);
-            it.min_rnr_timer = 1;
+            (it.min_rnr_timer, it.max_dest_rd_atomic) = (1, self.address.reads);
         })?;
         let retrying = Mask::IBV_QP_RETRY_CNT | Mask::IBV_QP_RNR_RETRY | Mask::IBV_QP_TIMEOUT;
         self.modify(
@@ -164,12 +192,19 @@ impl QueuePair {
             retrying | Mask::IBV_QP_SQ_PSN | Mask::IBV_QP_MAX_QP_RD_ATOMIC,
             |it| {
                 it.sq_psn = self.address.first_packet.get();
+                let most = self.queues[0].device.limits.max_qp_init_rd_atom.clamp(0, MOST_READS);
+                it.max_rd_atomic = remote.reads.min(most as u8);
                 // Credit guarantees a posted receive, so a missing one is a fault and must show.
                 (it.retry_cnt, it.rnr_retry) = (RETRIES, 0);
                 // A try lasts 4.096 µs × 2^n. All fit in the timeout, and none is over 0.27 s.
                 it.timeout = (timeout.as_nanos() / 4096 / 8).max(1).ilog2().clamp(8, 16) as u8;
             },
         )
+    }
+
+    /// Drops all its work. On success the device touches none of that work's memory again.
+    pub(super) fn reset(&self) -> Result<(), Error> {
+        self.modify(State::IBV_QPS_RESET, Mask(0), |_| {})
     }
 
     /// Posts one receive.
@@ -200,19 +235,21 @@ impl QueuePair {
     /// Each range and address handle must stay valid and unchanged until that send or a later one
     /// completes, or the queue pair is dropped. After an error, some sends may be live.
     pub(super) unsafe fn post_sends(&self, sends: &mut Sends) -> Result<(), Error> {
-        let (first, elements, count) =
+        let (first, mut elements, count) =
             (sends.work.as_mut_ptr(), sends.elements.as_mut_ptr(), sends.work.len());
         if count == 0 {
             return Ok(());
         }
-        // SAFETY: Both vectors have `count` entries, and do not move before the call has copied
-        // them. The rest is the caller's promise.
+        // SAFETY: Each request's `num_sge` elements follow those of the one before, and neither
+        // vector moves before the call has copied it. The rest is the caller's promise.
         let status = unsafe {
             for index in 0..count {
-                let (work, element) = (first.add(index), elements.add(index));
-                ((*work).sg_list, (*work).num_sge) = (element, ((*element).length > 0).into());
+                let work = first.add(index);
+                let pieces = std::slice::from_raw_parts(elements, (*work).num_sge as usize);
+                let length: u32 = pieces.iter().map(|piece| piece.length).sum();
+                ((*work).sg_list, elements) = (elements, elements.add(pieces.len()));
                 (*work).next = if index + 1 < count { work.add(1) } else { std::ptr::null_mut() };
-                if (*element).length <= self.inline {
+                if length <= self.inline && (*work).opcode != sys::ibv_wr_opcode::IBV_WR_RDMA_READ {
                     (*work).send_flags |= sys::ibv_send_flags::IBV_SEND_INLINE.0;
                 }
             }
@@ -227,7 +264,11 @@ impl QueuePair {
 impl Drop for QueuePair {
     fn drop(&mut self) {
         // SAFETY: It was created in `new`. Once this returns, the device touches none of its buffers.
-        unsafe { sys::ibv_destroy_qp(self.queue_pair) };
+        if unsafe { sys::ibv_destroy_qp(self.queue_pair) } != 0 {
+            // It refuses only for a device that is gone, which touches nothing either.
+            tracing::warn!("cannot destroy a queue pair");
+        }
+        self.domain.is_closed.store(true, Ordering::Release);
     }
 }
 
@@ -246,14 +287,17 @@ impl Sends {
     pub(super) fn push(
         &mut self,
         id: u64,
-        element: sys::ibv_sge,
+        pieces: &[sys::ibv_sge],
         is_signalled: bool,
     ) -> &mut sys::ibv_send_wr {
         // SAFETY: It is a plain C structure.
         let mut work: sys::ibv_send_wr = unsafe { blank() };
         (work.wr_id, work.send_flags) =
             (id, if is_signalled { sys::ibv_send_flags::IBV_SEND_SIGNALED.0 } else { 0 });
-        self.elements.push(element);
+        // To some devices, a length of zero means 2 GiB.
+        let before = self.elements.len();
+        self.elements.extend(pieces.iter().filter(|piece| piece.length > 0));
+        work.num_sge = (self.elements.len() - before) as _;
         self.work.push_mut(work)
     }
 }

@@ -1,0 +1,88 @@
+//! The one lock of an endpoint.
+
+use std::ops::{Deref, DerefMut};
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use super::State;
+use super::sleepers::Woken;
+
+/// How many sleepers are taken out from under the lock at a time.
+const WAKE_BATCH: usize = 16;
+
+pub(super) struct Lock {
+    state: Mutex<State>,
+    /// Threads that are blocked on it. One that spins stands back for them.
+    contenders: AtomicU32,
+}
+
+/// Dropping it unlocks, and then wakes those that have news.
+pub(super) struct Locked<'l> {
+    /// `None` only while it is being dropped.
+    guard: Option<MutexGuard<'l, State>>,
+    lock: &'l Lock,
+}
+
+impl Lock {
+    pub(super) fn new(state: State) -> Self {
+        Self { state: Mutex::new(state), contenders: AtomicU32::new(0) }
+    }
+
+    #[inline]
+    pub(super) fn lock(&self) -> Locked<'_> {
+        Locked { guard: Some(self.guard()), lock: self }
+    }
+
+    pub(super) fn is_contended(&self) -> bool {
+        self.contenders.load(Ordering::Relaxed) > 0
+    }
+
+    #[inline]
+    fn guard(&self) -> MutexGuard<'_, State> {
+        self.state.try_lock().unwrap_or_else(|_| {
+            self.contenders.fetch_add(1, Ordering::Relaxed);
+            let state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+            self.contenders.fetch_sub(1, Ordering::Relaxed);
+            state
+        })
+    }
+
+    fn unlock_and_wake<'l>(&'l self, mut state: MutexGuard<'l, State>) {
+        loop {
+            let woken = &mut state.sleepers.woken;
+            let batch: [_; WAKE_BATCH] = std::array::from_fn(|_| woken.pop());
+            let is_last = woken.is_empty();
+            drop(state);
+            batch.into_iter().map_while(|it| it).for_each(Woken::tell);
+            if is_last {
+                return;
+            }
+            state = self.guard();
+        }
+    }
+}
+
+impl Deref for Locked<'_> {
+    type Target = State;
+
+    #[inline]
+    fn deref(&self) -> &State {
+        self.guard.as_ref().expect("it is not being dropped")
+    }
+}
+
+impl DerefMut for Locked<'_> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut State {
+        self.guard.as_mut().expect("it is not being dropped")
+    }
+}
+
+impl Drop for Locked<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(state) = self.guard.take_if(|state| !state.sleepers.woken.is_empty()) {
+            self.lock.unlock_and_wake(state);
+        }
+    }
+}

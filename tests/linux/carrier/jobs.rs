@@ -1,0 +1,53 @@
+//! Messages and streams by rank.
+
+use std::io::{Read, Write};
+use std::thread::{JoinHandle, spawn};
+
+use sheetbend::impi::{self, Auth, ClientConfig, Server, ServerConfig, Thresholds};
+use sheetbend::{Error, Job, Options};
+
+use super::RIG;
+use crate::rig::{PATIENCE, both};
+
+fn start<const N: usize>(options: &Options) -> ([Job; N], JoinHandle<Result<(), impi::Error>>) {
+    let auth = Auth::Key(impi::Key::new(5));
+    let server = Server::bind((RIG.ip(0), 0).into(), ServerConfig::new(N as u32, auth)).unwrap();
+    let (address, server) = (server.local_addr(), spawn(move || server.run(drop)));
+    let joins: [_; N] = std::array::from_fn(|rank| {
+        let (options, config) =
+            (options.clone().from(RIG.ip(rank % 2)), ClientConfig::new(rank as u32, auth));
+        spawn(move || options.join(RIG.scheme, address, config, Thresholds::default()).unwrap())
+    });
+    let jobs = joins.map(|join| join.join().unwrap());
+    jobs.iter().for_each(|job| job.set_timeout(Some(PATIENCE)));
+    (jobs, server)
+}
+
+#[test]
+fn ranks_reach_each_other_by_message_and_by_stream() {
+    let (jobs, server) = start::<3>(&RIG.options());
+    assert_eq!(jobs.each_ref().map(|job| (job.rank(), job.size())), [(0, 3), (1, 3), (2, 3)]);
+    jobs[2].send(1, 9, b"two").unwrap();
+    let message = jobs[1].recv(None, None, &mut [0; 8]).unwrap();
+    assert_eq!((message.rank, message.tag, message.len), (2, 9, 3));
+
+    jobs[1].connect(0).unwrap().write_all(b"one").unwrap();
+    let ((mut stream, rank), mut text) = (jobs[0].accept().unwrap(), String::new());
+    stream.read_to_string(&mut text).unwrap();
+    assert_eq!((rank, text.as_str()), (1, "one"));
+    assert!(matches!(jobs[0].send(3, 0, b""), Err(Error::NoSuchRank { rank: 3, size: 3 })));
+
+    jobs.into_iter().for_each(|job| job.finish().unwrap());
+    server.join().unwrap().unwrap();
+}
+
+#[test]
+fn a_lost_rank_is_an_error_at_those_that_wait_for_it_or_for_any() {
+    let ([named, any, lost], server) = start::<3>(&RIG.options().timeout(RIG.short()));
+    drop(lost);
+    let (first, second) = both(|| named.recv(2, None, &mut []), || any.recv(None, None, &mut []));
+    assert!(matches!(first, Err(Error::Rank { rank: 2, .. })), "{first:?}");
+    assert!(matches!(second, Err(Error::Rank { rank: 2, .. })), "{second:?}");
+    assert!(matches!(any.accept(), Err(Error::Rank { rank: 2, .. })));
+    assert!(server.join().unwrap().is_err());
+}

@@ -1,0 +1,159 @@
+//! The tokio API, and cancelling it at every point.
+
+use std::future::poll_fn;
+use std::io::{Read, Write};
+use std::pin::pin;
+use std::task::Poll;
+
+use sheetbend::tokio::{Endpoint, Listener, Stream};
+use sheetbend::{Error, Options, Settings};
+use sheetbend_tests::pattern;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt};
+use tokio::time::timeout;
+
+use super::RIG;
+use crate::rig::{PATIENCE, eventually};
+
+fn small() -> Options {
+    RIG.options().stream_settings(Settings::new(512, 8, 2))
+}
+
+fn pair(options: &Options) -> (Stream, Stream) {
+    let (client, server) = RIG.pair(options);
+    (client.into(), server.into())
+}
+
+/// Drops `future` when it is pending for the `polls`th time.
+async fn cancel_after<T>(mut polls: u32, future: impl Future<Output = T> + Send) -> Option<T> {
+    let mut future = pin!(future);
+    let limited = poll_fn(|context| {
+        let outcome = future.as_mut().poll(context);
+        polls -= 1;
+        if outcome.is_pending() && polls == 0 { Poll::Ready(None) } else { outcome.map(Some) }
+    });
+    let outcome = timeout(PATIENCE, limited).await.expect("a wake-up was lost");
+    tokio::task::yield_now().await;
+    outcome
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn bulk_is_echoed_through_owned_halves() {
+    let listener = Listener::from(RIG.listen(&RIG.options()));
+    let client = Stream::connect_with(&RIG.options().from(RIG.ip(1)), listener.local_addr()).await;
+    let server = tokio::spawn(async move {
+        let (mut reader, mut writer) = listener.accept().await.unwrap().0.into_split();
+        tokio::io::copy_buf(&mut reader, &mut writer).await.unwrap();
+        writer.close().await.unwrap();
+    });
+    let (bytes, mut echo) = (pattern(0, RIG.scaled(16 << 20)), Vec::new());
+    let ((mut reader, mut writer), copy) = (client.unwrap().into_split(), bytes.clone());
+    tokio::spawn(async move { writer.write_all(&copy).await.unwrap() });
+    timeout(PATIENCE, reader.read_to_end(&mut echo)).await.unwrap().unwrap();
+    assert!(echo == bytes);
+    server.await.unwrap();
+}
+
+#[tokio::test]
+async fn a_thread_and_a_task_share_an_endpoint_and_a_stream() {
+    let listener = Listener::from(RIG.listen(&small()));
+    let address = listener.local_addr();
+    let endpoint = listener.get_ref().endpoint().clone();
+    let thread = std::thread::spawn(move || {
+        let mut stream = endpoint.connect(address).unwrap();
+        stream.write_all(b"from a thread\n").unwrap();
+        stream.read_to_end(&mut Vec::new()).unwrap()
+    });
+    let ((mut stream, _), mut line) = (listener.accept().await.unwrap(), String::new());
+    stream.read_line(&mut line).await.unwrap();
+    assert_eq!(line, "from a thread\n");
+    stream.write_all(&[0; 20_000]).await.unwrap();
+    stream.into_blocking().write_all(&[0; 20_000]).unwrap();
+    assert_eq!(thread.join().unwrap(), 40_000);
+}
+
+#[test]
+fn a_runtime_that_ends_at_once_loses_nothing_and_another_can_take_over() {
+    let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let (mut client, mut server) = pair(&RIG.options());
+    let bytes = pattern(0, 200_000);
+    assert!(runtime().block_on(cancel_after(1, server.read_u8())).is_none());
+    runtime().block_on(async {
+        client.write_all(&bytes).await.unwrap();
+        drop(client);
+    });
+    let mut received = Vec::new();
+    runtime().block_on(server.read_to_end(&mut received)).unwrap();
+    assert!(received == bytes);
+}
+
+#[tokio::test]
+async fn cancelled_reads_and_writes_lose_and_repeat_nothing() {
+    let (mut client, mut server) = pair(&small());
+    let (bytes, mut received) = (pattern(0, RIG.scaled(1 << 20)), Vec::<u8>::new());
+    let (mut written, mut cancelled) = (0, [0; 2]);
+    while received.len() < bytes.len() {
+        let piece = &bytes[written..bytes.len().min(written + 3000)];
+        match cancel_after(1, client.write(piece)).await {
+            Some(length) => written += length.unwrap(),
+            None => cancelled[0] += 1,
+        }
+        let mut buffer = [0; 1100];
+        match cancel_after(1, server.read(&mut buffer)).await {
+            Some(length) => received.extend(&buffer[..length.unwrap()]),
+            None => cancelled[1] += 1,
+        }
+    }
+    assert!(received == bytes && cancelled[0] > 0 && cancelled[1] > 0, "{cancelled:?}");
+}
+
+#[tokio::test]
+async fn cancelled_connects_and_accepts_leak_nothing_and_never_look_complete() {
+    let (client, listener) =
+        (Endpoint::from(RIG.bind(1, &small())), Listener::from(RIG.listen(&small())));
+    let mut connected = 0;
+    for polls in [1, 2, 3, 1, 1, 99] {
+        if let Some(stream) = cancel_after(polls, client.connect(listener.local_addr())).await {
+            stream.unwrap().write_all(b"wanted").await.unwrap();
+            connected += 1;
+        }
+    }
+    assert!((1..6).contains(&connected));
+    let usage =
+        || client.get_ref().usage().connections + listener.get_ref().endpoint().usage().connections;
+    let settle = async {
+        while connected > 0 || usage() > 0 {
+            let Some(accepted) = cancel_after(1, listener.accept()).await else { continue };
+            let mut text = String::new();
+            if accepted.unwrap().0.read_to_string(&mut text).await.is_ok() {
+                assert_eq!(text, "wanted");
+                connected -= 1;
+            }
+        }
+    };
+    timeout(PATIENCE, settle).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_large_message_survives_its_receives_and_its_send_being_cancelled() {
+    let [receiver, sender] = RIG.endpoints(&small()).map(Endpoint::from);
+    let peer = sender.peer(receiver.local_addr()).await.unwrap();
+    peer.ping().await.unwrap();
+    let bytes = pattern(0, 60_000);
+    assert!(cancel_after(1, peer.send(1, &bytes.clone())).await.is_none());
+    peer.send(1, b"behind it").await.unwrap();
+    peer.flush().await.unwrap();
+
+    let mut cancelled = 0;
+    let (message, buffer) = loop {
+        let mut buffer = vec![0xee; bytes.len()];
+        match cancel_after(2, receiver.recv(1, &mut buffer)).await {
+            Some(message) => break (message.unwrap(), buffer),
+            None => cancelled += 1,
+        }
+        let outcome = receiver.recv(1, &mut [0; 16]).await;
+        assert!(matches!(outcome, Err(Error::BufferTooSmall { needed: 60_000, .. })));
+    };
+    assert!(buffer == bytes && cancelled > 0);
+    assert_eq!(message.peer.recv(None, &mut [0; 16]).await.unwrap().len, 9);
+    eventually(|| [&receiver, &sender].iter().all(|it| it.get_ref().usage().connections == 0));
+}

@@ -1,0 +1,114 @@
+//! Choosing devices, and outliving what happens to them. It changes the guest's interfaces.
+
+use std::io::{Read, Write};
+use std::process::Command;
+
+use sheetbend::{Address, Error, Failure, Refusal, Scheme, Stream};
+use sheetbend_tests::pattern;
+
+use crate::rig::{Rig, both, connect, eventually};
+
+fn shell(script: &str) {
+    assert!(std::path::Path::new("/dev/.rxe").exists(), "this runs only in the guest");
+    assert!(Command::new("sh").args(["-ec", script]).status().unwrap().success(), "{script}");
+}
+
+/// Two more devices, `NAME0` and `NAME1`, each with a link-local address and then one of `hosts`.
+fn add_devices(name: &str, hosts: [&str; 2]) {
+    shell(&format!("ip link add {name}0 type veth peer name {name}1"));
+    for (side, host) in hosts.iter().enumerate() {
+        let address =
+            if host.contains(':') { format!("{host}/64 nodad") } else { format!("{host}/24") };
+        shell(&format!(
+            "ip link set {name}{side} up; ip address add {address} dev {name}{side}
+             rdma link add {name}{side} type rxe netdev {name}{side}"
+        ));
+    }
+}
+
+fn cross((mut client, mut server): (&Stream, &Stream)) {
+    let (bytes, mut received) = (pattern(0, 100_000), vec![0; 100_000]);
+    both(|| client.write_all(&bytes).unwrap(), || server.read_exact(&mut received).unwrap());
+    assert!(received == bytes);
+}
+
+#[test]
+fn the_gid_of_the_bound_address_is_used_and_reported() {
+    for (name, hosts) in [("four", ["10.9.0.1", "10.9.0.2"]), ("six", ["fd00:9::1", "fd00:9::2"])] {
+        add_devices(name, hosts);
+        for scheme in [Scheme::Ud, Scheme::Rc] {
+            // Soft-RoCE cannot resolve an IPv6 neighbour that is a local address of another device.
+            let rig =
+                Rig { scheme, hosts: if name == "six" { [hosts[0]; 2] } else { hosts }, ..Rig::UD };
+            let (client, server) = rig.pair(&rig.options());
+            for (side, stream) in [&server, &client].into_iter().enumerate() {
+                assert_eq!(stream.device().unwrap().gid.to_canonical(), rig.ip(side));
+            }
+            cross((&client, &server));
+        }
+    }
+}
+
+#[test]
+fn a_fabric_without_ip_is_reached_by_queue_pair_alone() {
+    let options = Rig::UD.options();
+    let listener = options.clone().device("rxe0").listen("ud://0.0.1/bare").unwrap();
+    let address: Address = listener.local_addr().to_string().parse().unwrap();
+    assert!(address.socket_addr().is_none());
+    let client = options.device("rxe1").connect(address).unwrap();
+    cross((&client, &listener.accept().unwrap().0));
+}
+
+#[test]
+fn a_wrong_scheme_or_device_is_named() {
+    let (options, rc, ud) =
+        (Rig::RC.options(), Rig::RC.listen(&Rig::RC.options()), Rig::UD.listen(&Rig::UD.options()));
+    let dial = |scheme: Scheme, address: Address| {
+        options
+            .connect(
+                Address::new(scheme, address.socket_addr().unwrap()).with_name("test").unwrap(),
+            )
+            .unwrap_err()
+    };
+    assert!(matches!(
+        dial(Scheme::Udp, rc.local_addr()),
+        Error::Connection(Failure::Refused(Refusal::Carrier))
+    ));
+    assert!(dial(Scheme::Rc, ud.local_addr()).to_string().contains("use ud://"));
+    assert!(matches!(dial(Scheme::Ud, rc.local_addr()), Error::Locate(_)));
+    let error = options.clone().device("absent").connect(rc.local_addr()).unwrap_err();
+    assert!(error.to_string().contains("rxe0 port 1 GID 1"), "{error}");
+}
+
+#[test]
+fn any_inline_size_works_and_the_one_in_use_is_reported() {
+    for (asked, most) in [(0, 0), (96, 96), (100_000, 512)] {
+        let (client, server) = Rig::RC.pair(&Rig::RC.options().max_inline(asked));
+        assert!((most / 2..=most).contains(&client.device().unwrap().max_inline));
+        cross((&client, &server));
+    }
+}
+
+#[test]
+fn a_link_that_goes_down_fails_its_streams_with_the_cause_and_is_diagnosed() {
+    let rig = Rig { hosts: ["10.8.0.1", "10.8.0.2"], ..Rig::RC };
+    add_devices("flap", rig.hosts);
+    let options = rig.options().timeout(rig.short());
+    let (endpoint, listener) = (rig.bind(1, &options), rig.listen(&options));
+    let mut pairs: Vec<_> = (0..8).map(|_| connect(&endpoint, &listener)).collect();
+    shell("ip link set flap0 down");
+    let is_down = |problem: &String| problem.starts_with("flap0 port 1 is down");
+    eventually(|| options.diagnose().unwrap().problems.iter().any(is_down));
+    // Every window is full when the queue pairs fail, so every slot is flushed at once.
+    pairs.iter_mut().for_each(|(client, _)| drop(client.write_all(&[0; 1 << 20])));
+    for (client, mut server) in pairs {
+        let error = client.close().unwrap_err();
+        assert!(error.to_string().contains("retry counter exceeded"), "{error}");
+        assert!(server.read_to_end(&mut Vec::new()).is_err());
+    }
+
+    shell("ip link set flap0 up");
+    eventually(|| !options.diagnose().unwrap().problems.iter().any(|it| it.starts_with("flap")));
+    let (client, server) = connect(&endpoint, &listener);
+    cross((&client, &server));
+}

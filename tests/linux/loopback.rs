@@ -1,0 +1,192 @@
+//! What only UDP does, with a relay of the test's own between the ends where packets must go astray.
+
+use std::io::{ErrorKind, Read, Write};
+use std::net::{SocketAddr, UdpSocket};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::spawn;
+
+use sheetbend::remote::{Batch, Buffer};
+use sheetbend::{Address, Departure, Discard, Error, Listener, Options, Scheme, Settings, Stream};
+use sheetbend_core::wire::Kind;
+use sheetbend_tests::pattern;
+
+use crate::rig::{PATIENCE, Rig, both, eventually};
+
+const RIG: Rig = Rig::UDP;
+
+/// The address of a relay to `listener`, which sends on what `mangle` makes of each datagram.
+fn relay(
+    listener: &Listener,
+    mut mangle: impl FnMut(&[u8]) -> Vec<Vec<u8>> + Send + 'static,
+) -> Address {
+    let (socket, server) = (UdpSocket::bind("127.0.0.1:0").unwrap(), listener.local_addr());
+    let address = Address::new(Scheme::Udp, socket.local_addr().unwrap()).with_name(server.name());
+    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    spawn(move || {
+        let (server, mut client, mut buffer) =
+            (server.socket_addr().unwrap(), None::<SocketAddr>, [0; 2000]);
+        while let Ok((length, from)) = socket.recv_from(&mut buffer) {
+            let to = if from == server { client.unwrap() } else { server };
+            client = client.or(Some(from));
+            mangle(&buffer[..length])
+                .iter()
+                .for_each(|datagram| drop(socket.send_to(datagram, to)));
+        }
+    });
+    address.unwrap()
+}
+
+fn cross(
+    options: &Options,
+    listener: &Listener,
+    address: &Address,
+    length: usize,
+) -> (Stream, Stream) {
+    let (client, (server, _)) = (options.connect(address).unwrap(), listener.accept().unwrap());
+    let (bytes, mut received) = (pattern(0, length), vec![0; length]);
+    both(|| (&client).write_all(&bytes).unwrap(), || (&server).read_exact(&mut received).unwrap());
+    assert!(received == bytes);
+    (client, server)
+}
+
+#[test]
+fn loss_repeats_and_reordering_cost_resends_and_no_bytes() {
+    let (listener, mut rng, mut late) =
+        (RIG.listen(&RIG.options()), fastrand::Rng::with_seed(1), Vec::new());
+    let address = relay(&listener, move |datagram| match rng.u8(..20) {
+        0 => vec![],
+        1 => vec![datagram.to_vec(); 2],
+        2 => std::mem::replace(&mut late, vec![datagram.to_vec()]),
+        _ => vec![datagram.to_vec()],
+    });
+    let (client, server) = cross(&RIG.options(), &listener, &address, 2 << 20);
+    assert!(client.peer().unwrap().counters().unwrap().frames_resent > 0);
+    assert!(server.peer().unwrap().counters().unwrap().discarded(Discard::Duplicate) > 0);
+    drop(server);
+    client.close().unwrap();
+}
+
+#[test]
+fn late_copies_of_the_handshake_and_impossible_acknowledgements_change_nothing() {
+    let (listener, mut early) = (RIG.listen(&RIG.options()), Vec::new());
+    let address = relay(&listener, move |datagram| {
+        let mut datagrams = vec![datagram.to_vec()];
+        match Kind(datagram[0]) {
+            Kind::HELLO | Kind::REQUEST | Kind::CONFIRM => early.push(datagram.to_vec()),
+            Kind::STREAM if datagram.len() > 32 => {
+                let top_of_acknowledged = &mut datagrams.push_mut(datagram.to_vec())[16];
+                *top_of_acknowledged = top_of_acknowledged.wrapping_add(0x40);
+                datagrams.extend(early.iter().cloned());
+            }
+            _ => {}
+        }
+        datagrams
+    });
+    let (client, server) = cross(&RIG.options(), &listener, &address, 50_000);
+    let impossible =
+        server.peer().unwrap().counters().unwrap().discarded(Discard::ImpossibleAcknowledgement);
+    assert!(impossible > 0 && listener.endpoint().usage().connections == 1);
+    drop(server);
+    client.close().unwrap();
+}
+
+#[test]
+fn losing_any_one_closing_packet_loses_no_byte() {
+    for lost in 0..8 {
+        let (listener, mut closing) = (RIG.listen(&RIG.options()), 0);
+        let address = relay(&listener, move |datagram| {
+            closing +=
+                usize::from(closing > 0 || (datagram[0] == Kind::STREAM.0 && datagram[28] != 0));
+            if closing == lost + 1 { vec![] } else { vec![datagram.to_vec()] }
+        });
+        RIG.options().connect(address).unwrap().write_all(&[7; 5000]).unwrap();
+        assert_eq!(listener.accept().unwrap().0.read_to_end(&mut Vec::new()).unwrap(), 5000);
+    }
+}
+
+#[test]
+fn a_silent_peer_fails_an_idle_reader_and_a_writer_without_credit() {
+    let options = RIG.options().timeout(RIG.short()).stream_settings(Settings::new(100, 2, 1));
+    let (listener, is_cut) = (RIG.listen(&options), Arc::new(AtomicBool::new(false)));
+    let cut = is_cut.clone();
+    let address =
+        relay(
+            &listener,
+            move |it| if cut.load(Ordering::Relaxed) { vec![] } else { vec![it.to_vec()] },
+        );
+    let (mut client, mut server) = cross(&options, &listener, &address, 200);
+    is_cut.store(true, Ordering::Relaxed);
+    let errors =
+        both(|| client.write_all(&[0; 900]).unwrap_err(), || server.read(&mut [0]).unwrap_err());
+    assert_eq!((errors.0.kind(), errors.1.kind()), (ErrorKind::TimedOut, ErrorKind::TimedOut));
+    eventually(|| listener.endpoint().usage().peers == 0);
+}
+
+#[test]
+fn a_path_that_drops_large_datagrams_is_named_and_a_smaller_mtu_mends_it() {
+    let options = RIG.options().timeout(RIG.short());
+    let listener = RIG.listen(&options);
+    let narrow = || relay(&listener, |it| if it.len() > 1000 { vec![] } else { vec![it.to_vec()] });
+    cross(&options.clone().mtu(1000), &listener, &narrow(), 50_000);
+    let mut client = options.connect(narrow()).unwrap();
+    client.write_all(&[0; 5000]).unwrap();
+    assert!(matches!(client.close(), Err(Error::Peer(Departure::Stalled))));
+}
+
+#[test]
+fn a_hundred_senders_all_get_through_to_one_receiver() {
+    let listener = RIG.listen(&RIG.options().max_peers(128).max_streams(128));
+    let (address, bytes) = (listener.local_addr(), pattern(0, 300_000));
+    std::thread::scope(|scope| {
+        for _ in 0..100 {
+            scope.spawn(|| RIG.options().connect(&address).unwrap().write_all(&bytes).unwrap());
+        }
+        for stream in listener.incoming().take(100) {
+            let mut received = Vec::new();
+            stream.unwrap().read_to_end(&mut received).unwrap();
+            assert!(received == bytes);
+        }
+    });
+}
+
+#[test]
+fn a_wildcard_listener_answers_from_the_address_that_was_dialled() {
+    let listener = RIG.options().listen("udp://[::]:0/any").unwrap();
+    let port = listener.local_addr().socket_addr().unwrap().port();
+    for host in ["127.0.0.1", "127.0.0.9", "[::1]", "localhost"] {
+        cross(
+            &RIG.options(),
+            &listener,
+            &format!("udp://{host}:{port}/any").parse().unwrap(),
+            9000,
+        );
+    }
+}
+
+#[test]
+fn remote_memory_is_unsupported() {
+    let ((stream, _other), mut buffer) = (RIG.pair(&RIG.options()), Buffer::new(8).unwrap());
+    let errors = [
+        stream.register(&buffer).unwrap_err(),
+        stream.grant_read(buffer.source(..).unwrap()).unwrap_err(),
+        stream.grant_write(buffer.target(..).unwrap()).unwrap_err(),
+        stream.transfer(Batch::new()).unwrap_err(),
+    ];
+    assert_eq!(errors.map(|it| it.kind()), [ErrorKind::Unsupported; 4]);
+    assert_eq!(buffer.bytes_mut().unwrap(), [0; 8]);
+}
+
+#[test]
+fn a_buffer_gives_no_reference_that_a_device_could_break() {
+    let mut buffer = Buffer::new(8).unwrap();
+    let source = buffer.source(2..4).unwrap();
+    assert!(buffer.bytes().is_ok());
+    assert_eq!(buffer.bytes_mut().unwrap_err().kind(), ErrorKind::ResourceBusy);
+    let target = buffer.target(..=7).unwrap();
+    drop(source);
+    assert!(buffer.bytes().is_err() && buffer.bytes_mut().is_err());
+    drop(target);
+    assert!(buffer.bytes_mut().is_ok());
+    assert_eq!(buffer.source(..9).unwrap_err().kind(), ErrorKind::InvalidInput);
+}

@@ -1,0 +1,26 @@
+//! Every carrier's tests on queue pairs, between the two devices of `tests/tools/rxe-run`.
+
+#![expect(clippy::duplicate_mod, reason = "the same tests run on each rig")]
+
+mod devices;
+mod remote;
+mod rig;
+
+#[path = "carrier"]
+mod ud {
+    const RIG: crate::rig::Rig = crate::rig::Rig::UD;
+    mod connections;
+    mod jobs;
+    mod messages;
+    mod streams;
+    mod tasks;
+}
+
+#[path = "carrier"]
+mod rc {
+    const RIG: crate::rig::Rig = crate::rig::Rig::RC;
+    mod connections;
+    mod jobs;
+    mod streams;
+    mod tasks;
+}

@@ -1,0 +1,172 @@
+//! What the adapter holds and uses: allocations, memory, descriptors, verbs objects and processor
+//! time. With the argument `rdma` it runs on the guest's devices.
+
+mod rig;
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::fs;
+use std::io::{Read, Write};
+use std::process::Command;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use rig::{Rig, both, connect, eventually};
+use sheetbend::remote::{Batch, Buffer};
+use sheetbend::{Scheme, Stream};
+
+static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
+static HEAP_BYTES: AtomicUsize = AtomicUsize::new(0);
+
+struct Counting;
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+// SAFETY: It passes every call on unchanged.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.fetch_add(1, Relaxed);
+        HEAP_BYTES.fetch_add(layout.size(), Relaxed);
+        // SAFETY: The caller's promises are the same.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {
+        HEAP_BYTES.fetch_sub(layout.size(), Relaxed);
+        // SAFETY: As above.
+        unsafe { System.dealloc(start, layout) }
+    }
+}
+
+fn main() {
+    if std::env::args().any(|argument| argument == "rdma") {
+        [Rig::UD, Rig::RC].into_iter().for_each(the_steady_data_path_allocates_nothing);
+        cycles_leave_nothing_behind(Rig::RC, 300);
+        cycles_leave_nothing_behind(Rig::UD, 30);
+        many_streams_share_an_endpoint_and_idle_for_free(Rig::RC, 100);
+    } else if !std::env::args().any(|argument| argument == "--list") {
+        the_steady_data_path_allocates_nothing(Rig::UDP);
+        cycles_leave_nothing_behind(Rig::UDP, 10_000);
+        many_streams_share_an_endpoint_and_idle_for_free(Rig::UDP, 1000);
+    }
+}
+
+fn the_steady_data_path_allocates_nothing(rig: Rig) {
+    let (client, server) = rig.pair(&rig.options());
+    let rounds = rig.scaled(64);
+    let run = |mut stream: &Stream, is_first: bool| {
+        let (peer, mut buffer, mut before) = (stream.peer().unwrap(), vec![0; 300_000], 0);
+        // The first half warms the adapter's lists up.
+        for round in 0..2 * rounds {
+            before = if round == rounds { ALLOCATIONS.load(Relaxed) } else { before };
+            for is_sending in [is_first, !is_first] {
+                for length in [64, 300_000] {
+                    if is_sending {
+                        stream.write_all(&buffer[..length]).unwrap();
+                        peer.send(0, &buffer[..length]).unwrap();
+                    } else {
+                        stream.read_exact(&mut buffer[..length]).unwrap();
+                        assert_eq!(peer.recv(0, &mut buffer).unwrap().len, length);
+                    }
+                }
+            }
+        }
+        ALLOCATIONS.load(Relaxed) - before
+    };
+    assert_eq!(both(|| run(&client, true), || run(&server, false)), (0, 0));
+    println!("{}: no allocation in {rounds} rounds of streams and messages", rig.scheme);
+}
+
+#[derive(Debug, PartialEq)]
+struct Holdings {
+    descriptors: usize,
+    threads: usize,
+    verbs_objects: String,
+}
+
+fn holdings(rig: Rig) -> Holdings {
+    let count = |folder| fs::read_dir(folder).unwrap().count();
+    let list = || Command::new("rdma").args(["resource", "show"]).output().unwrap().stdout;
+    let verbs_objects =
+        String::from_utf8(if rig.scheme == Scheme::Udp { Vec::new() } else { list() });
+    Holdings {
+        descriptors: count("/proc/self/fd"),
+        threads: count("/proc/self/task"),
+        verbs_objects: verbs_objects.unwrap(),
+    }
+}
+
+fn resident_bytes() -> usize {
+    let status = fs::read_to_string("/proc/self/status").unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
+    1024 * line.trim().trim_end_matches(" kB").parse::<usize>().unwrap()
+}
+
+fn cycles_leave_nothing_behind(rig: Rig, cycles: usize) {
+    let at_rest = holdings(rig);
+    let (shared, listener) = (rig.bind(1, &rig.options()), rig.listen(&rig.options()));
+    let cycle = |number: usize| {
+        // Some have an endpoint to themselves, and the ends are dropped in both orders.
+        let own = number.is_multiple_of(10).then(|| rig.bind(1, &rig.options()));
+        let (mut client, mut server) = connect(own.as_ref().unwrap_or(&shared), &listener);
+        client.write_all(b"hello").and_then(|()| server.read_exact(&mut [0; 2])).unwrap();
+        if rig.scheme == Scheme::Rc {
+            let [block, mut copy] = [(); 2].map(|()| Buffer::new(64).unwrap());
+            let (grant, mut batch) =
+                (server.grant_read(block.source(..).unwrap()).unwrap(), Batch::new());
+            batch.read(grant.descriptor(), [copy.target(..).unwrap()]).unwrap();
+            client.transfer(batch).unwrap();
+        }
+        drop(if number.is_multiple_of(3) { [client, server] } else { [server, client] });
+    };
+    let measure = || {
+        let usage = || [shared.usage(), listener.endpoint().usage()];
+        eventually(|| usage().iter().all(|it| (it.peers, it.connections, it.frames) == (1, 0, 0)));
+        (holdings(rig), HEAP_BYTES.load(Relaxed), resident_bytes())
+    };
+    // Until then, each new peer touches a new slot.
+    (0..cycles.min(170)).for_each(cycle);
+    let before = measure();
+    (0..cycles).for_each(cycle);
+    let after = measure();
+    let (heap, resident) = (after.1.saturating_sub(before.1), after.2.saturating_sub(before.2));
+    println!("{}: {cycles} cycles added {heap} bytes of heap and {resident} resident", rig.scheme);
+    assert!(after.0 == before.0 && heap < 1024 && resident < 256 << 10, "{before:?} {after:?}");
+    drop((shared, listener));
+    eventually(|| holdings(rig) == at_rest);
+}
+
+fn processor_time() -> Duration {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: The pointer is to a live local.
+    assert_eq!(unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time) }, 0);
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
+fn many_streams_share_an_endpoint_and_idle_for_free(rig: Rig, count: usize) {
+    let options = rig.options().max_streams(1024).timeout(Duration::from_secs(10));
+    let (endpoint, listener) = (rig.bind(1, &options), rig.listen(&options));
+    let mut pairs: Vec<_> = (0..count).map(|_| connect(&endpoint, &listener)).collect();
+    assert_eq!(listener.endpoint().usage().connections, count);
+    let mut exchange = || {
+        for (number, (client, _)) in pairs.iter_mut().enumerate() {
+            client.write_all(&number.to_le_bytes()).unwrap();
+        }
+        for (number, (_, server)) in pairs.iter_mut().enumerate().rev() {
+            let mut heard = [0; size_of::<usize>()];
+            server.read_exact(&mut heard).unwrap();
+            assert_eq!(heard, number.to_le_bytes());
+        }
+    };
+    exchange();
+    let (started, used) = (Instant::now(), processor_time());
+    std::thread::sleep(Duration::from_secs(3));
+    let share = (processor_time() - used).as_secs_f64() / started.elapsed().as_secs_f64();
+    println!(
+        "{}: both ends of {count} idle streams use {:.3}% of a core",
+        rig.scheme,
+        100.0 * share
+    );
+    assert!(share < 0.01);
+    exchange();
+}

@@ -1,0 +1,30 @@
+//! Every carrier's tests on UDP loopback, in each way that it can be driven.
+
+#![expect(clippy::duplicate_mod, reason = "the same tests run on each rig")]
+
+mod loopback;
+mod rig;
+
+#[path = "carrier"]
+mod ipv4 {
+    const RIG: crate::rig::Rig = crate::rig::Rig::UDP;
+    mod connections;
+    mod jobs;
+    mod messages;
+    mod streams;
+    mod tasks;
+}
+
+#[path = "carrier"]
+mod ipv6 {
+    const RIG: crate::rig::Rig = crate::rig::Rig { hosts: ["::1"; 2], ..crate::rig::Rig::UDP };
+    mod messages;
+    mod streams;
+}
+
+#[path = "carrier"]
+mod without_offload {
+    const RIG: crate::rig::Rig =
+        crate::rig::Rig { adjust: |it| it.offload(false).coalesce(false), ..crate::rig::Rig::UDP };
+    mod streams;
+}
