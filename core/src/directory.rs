@@ -180,10 +180,14 @@ impl Walk {
 
     /// What to do now.
     pub fn poll(&mut self, now: Instant) -> Step<'_> {
-        if let Some(entry) = self.entries.pop() {
-            self.after = entry.port.get();
-            return Step::Try { port: self.after, magic: entry.magic.get() };
-        } else if self.is_last_page {
+        while let Some(entry) = self.entries.pop() {
+            // A page that is out of order must not turn the walk back.
+            if entry.port.get() > self.after {
+                self.after = entry.port.get();
+                return Step::Try { port: self.after, magic: entry.magic.get() };
+            }
+        }
+        if self.is_last_page {
             return Step::Exhausted;
         }
         match self.inquiry.poll(now) {
