@@ -1,5 +1,7 @@
 //! The layers joined: datagrams and time in, datagrams and events out.
 
+use core::hash::{Hash, Hasher};
+
 use crate::connection::Connections;
 use crate::message::Mailboxes;
 use crate::peer::{Arrival, Inbound, Notice, Peers, Phase};
@@ -303,5 +305,14 @@ impl<'a, M: Memory> Endpoint<'a, M> {
         if !self.mailboxes.holds_any(peer) && self.peers.forget(peer) {
             self.mailboxes.reset(peer);
         }
+    }
+}
+
+/// Hashes all that decides what the endpoint does next, apart from its configuration, so that a
+/// model checker can tell when two histories have met. It reads all the storage.
+impl<M: Memory> Hash for Endpoint<'_, M> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        let Self { peers, connections, mailboxes, roster } = self;
+        (peers, connections, mailboxes, roster).hash(state);
     }
 }

@@ -5,7 +5,7 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 use crate::storage::{Carver, Memory, bucket_of};
 use crate::{Address, Endpoint, Error, PeerId};
 
-#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[derive(Clone, Copy, Hash, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 struct Entry {
     /// Zero in a vacant entry.
@@ -14,6 +14,7 @@ struct Entry {
 }
 
 /// A hash table with linear probing, never more than half full.
+#[derive(Hash)]
 pub(crate) struct Roster<'a> {
     entries: &'a mut [Entry],
     len: usize,

@@ -22,7 +22,7 @@ impl ListenerId {
     }
 }
 
-#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[derive(Clone, Copy, Hash, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub(super) struct Listener {
     /// Odd while it is listening.

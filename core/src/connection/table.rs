@@ -11,7 +11,7 @@ use crate::{Address, Config, Error, Instant};
 
 /// What a slot is used for. Each use has its own share of the table, so that large messages in one
 /// direction cannot take the slots that the other direction needs to make progress.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Purpose {
     Stream,
     Sending,
@@ -19,7 +19,7 @@ pub(crate) enum Purpose {
 }
 
 /// Room for one connection or one large message.
-#[derive(Clone)]
+#[derive(Clone, Hash)]
 pub struct ConnectionSlot {
     pub(crate) state: State,
     /// `None` while the slot is free.
@@ -101,6 +101,7 @@ impl Default for ConnectionSlot {
     }
 }
 
+#[derive(Hash)]
 pub(crate) struct Connections<'a> {
     slots: &'a mut [ConnectionSlot],
     /// For each peer, its first connection.

@@ -58,7 +58,7 @@ pub struct Proposal {
 }
 
 /// A side with its settings filled in.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Hash)]
 pub(crate) struct Side {
     pub(crate) attributes: Attributes,
     pub(crate) settings: Settings,

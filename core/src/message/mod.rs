@@ -20,7 +20,7 @@ use crate::storage::queue::Queue;
 use crate::storage::{Carver, NONE};
 
 /// The messages to and from one peer.
-#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[derive(Clone, Copy, Hash, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 struct Mailbox {
     /// Frames with messages that have not been received. In each, `word` counts those, and
@@ -58,6 +58,7 @@ impl Mailbox {
     };
 }
 
+#[derive(Hash)]
 pub(crate) struct Mailboxes<'a> {
     by_peer: &'a mut [Mailbox],
     /// Every peer with held frames, and some that had them. Receives from any peer take turns.

@@ -19,7 +19,7 @@ pub enum Sent {
 }
 
 /// Stands for a small message, and for those queued before it to the same peer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Ticket {
     pub(crate) peer: PeerId,

@@ -18,7 +18,7 @@ const LARGEST: u32 = Sequence::WINDOW * FRAME;
 /// Frames that may leave back to back: one segmentation-offload send.
 const BURST: u32 = 64;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Hash)]
 pub(super) struct Congestion {
     window: u32,
     /// The first transmission that knows of the last decrease.
@@ -28,7 +28,7 @@ pub(super) struct Congestion {
     state: State,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum State {
     /// Doubling each round trip, until the first sign of a queue.
     Starting,

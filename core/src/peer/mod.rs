@@ -16,6 +16,8 @@ mod slot;
 mod table;
 mod transmit;
 
+use core::hash::{Hash, Hasher};
+
 pub use api::{PeerId, PeerInfo};
 pub(crate) use arrival::{Arrival, Inbound};
 pub(crate) use handshake::deny;
@@ -232,5 +234,14 @@ impl<'a, M: Memory> Peers<'a, M> {
             self.noticed.push(index);
         }
         Some((index, notice))
+    }
+}
+
+impl<M: Memory> Hash for Peers<'_, M> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        // The incarnation stands for all that is drawn from the seed.
+        (&self.pool, self.now, self.incarnation, &self.slots, &self.buckets).hash(state);
+        (self.free, self.live, self.fallen, &self.spare, self.free_replies).hash(state);
+        (&self.timers, &self.ready, &self.noticed, self.eviction).hash(state);
     }
 }

@@ -7,7 +7,7 @@ use crate::storage::{Memory, NONE};
 use crate::wire::{Header, Kind, MAX_RANGES, Range};
 
 /// How soon the peer must hear what has arrived.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Owed {
     Nothing,
     /// With the next frame, or when the timer fires.
@@ -15,7 +15,7 @@ pub(super) enum Owed {
     Now,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Hash)]
 pub(super) struct Receiver {
     pub(super) expected: Sequence,
     /// Frames that came early, in order of sequence.
@@ -28,6 +28,7 @@ pub(super) struct Receiver {
 }
 
 /// The buffers that all peers share for early frames.
+#[derive(Hash)]
 pub(super) struct Spare {
     pub(super) free: u32,
     /// So that one peer's losses leave some for the others.

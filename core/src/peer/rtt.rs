@@ -21,7 +21,7 @@ pub(super) fn from_ticks(ticks: u64) -> Duration {
 }
 
 /// The estimator of RFC 6298, and the path's minimum.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Hash)]
 pub(super) struct Rtt {
     pub(super) smoothed: u32,
     variation: u32,

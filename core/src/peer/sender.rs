@@ -22,7 +22,7 @@ const REORDERING: i16 = 3;
 /// The most frames between two requests for an acknowledgement.
 const ACK_INTERVAL: u32 = 128;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Hash)]
 pub(super) struct Sender {
     /// In order of sequence, from `oldest` on.
     pub(super) queue: List,

@@ -1,7 +1,7 @@
 //! Counters that wrap.
 
 /// A frame's place in the order between two peers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Sequence(pub(super) u32);
 
 impl Sequence {
@@ -24,7 +24,7 @@ impl Sequence {
 }
 
 /// A transmission's place in the order of transmissions.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Serial(pub(super) u16);
 
 impl Serial {

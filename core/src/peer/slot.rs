@@ -11,7 +11,7 @@ use crate::wire::{Header, Kind, Route};
 use crate::{Address, Config, Duration, Instant};
 
 /// Room for one peer. An idle peer holds no buffer.
-#[derive(Clone)]
+#[derive(Clone, Hash)]
 pub struct PeerSlot {
     pub(crate) phase: Phase,
     pub(crate) generation: u32,

@@ -14,7 +14,7 @@ use crate::{Address, Error, Instant};
 const EVICTION_TRIES: u32 = 64;
 
 /// The live peers whose addresses hash alike.
-#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[derive(Clone, Copy, Hash, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub(super) struct Bucket {
     head: u32,

@@ -58,6 +58,10 @@ impl<'a> Bitmap<'a> {
         }
     }
 
+    pub(super) fn is_free(&self, index: u32) -> bool {
+        self.words.get((index / BITS) as usize).is_some_and(|word| word & 1 << (index % BITS) != 0)
+    }
+
     pub(super) fn free(&self) -> u32 {
         self.words.iter().map(|word| word.count_ones()).sum()
     }

@@ -4,6 +4,8 @@
 //! *bare* and have no buffer. Each user of the pool keeps within a share that
 //! [`Config`](crate::Config) adds up, so none can starve another.
 
+use core::hash::{Hash, Hasher};
+
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use super::bitmap::Bitmap;
@@ -11,7 +13,7 @@ use super::{Carver, Memory, NONE, copy};
 use crate::wire::{HEADER_SIZE, Kind};
 
 /// What is known about one frame, outgoing or held.
-#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[derive(Clone, Copy, Hash, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub(crate) struct Frame {
     pub(crate) next: u32,
@@ -32,7 +34,7 @@ pub(crate) struct Frame {
 }
 
 /// A singly linked list of frames.
-#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[derive(Clone, Copy, Hash, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub(crate) struct List {
     pub(crate) head: u32,
@@ -245,5 +247,18 @@ impl<'a, M: Memory> Pool<'a, M> {
     #[inline]
     fn link<'s>(&'s mut self, list: &'s mut List, previous: u32) -> &'s mut u32 {
         self.frame_mut(previous).map_or(&mut list.head, |frame| &mut frame.next)
+    }
+}
+
+/// Only what is in use counts: the rest is junk that nothing reads.
+impl<M: Memory> Hash for Pool<'_, M> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        for (frame, id) in self.frames.iter().zip(0u32..) {
+            match id.checked_sub(self.first_bare) {
+                None if !self.buffered.is_free(id) => (id, frame, self.body(id)).hash(state),
+                Some(index) if !self.bare.is_free(index) => (id, frame).hash(state),
+                _ => {}
+            }
+        }
     }
 }

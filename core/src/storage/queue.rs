@@ -4,6 +4,7 @@ use super::{Carver, NONE};
 
 const ABSENT: u32 = NONE - 1;
 
+#[derive(Hash)]
 pub(crate) struct Queue<'a> {
     /// For each index, the one behind it.
     links: &'a mut [u32],

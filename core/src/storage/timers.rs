@@ -10,7 +10,7 @@ use crate::Instant;
 
 /// Two arrays in one: `deadline` and `position` describe the slot with this index, and `slot` is
 /// the heap's entry at this position.
-#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[derive(Clone, Copy, Hash, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 struct Entry {
     deadline: u64,
@@ -20,6 +20,7 @@ struct Entry {
 
 const IDLE: Entry = Entry { deadline: u64::MAX, position: NONE, slot: NONE };
 
+#[derive(Hash)]
 pub(crate) struct Timers<'a> {
     entries: &'a mut [Entry],
     len: u32,

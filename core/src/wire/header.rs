@@ -12,7 +12,7 @@ pub const HEADER_SIZE: usize = 32;
 pub const MAX_RANGES: usize = 32;
 
 /// How an endpoint finds one of its peers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[derive(FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
 #[repr(C)]
 pub struct Route {
