@@ -205,7 +205,7 @@ impl Config {
         // Each peer may have its END and a return of message credit queued.
         self.connections() * connection::BARE_FRAMES
             + 2 * self.peers as u64
-            + peer::spare_replies(self.reorder_buffers) as u64
+            + peer::spare_replies(self) as u64
     }
 }
 

@@ -213,3 +213,34 @@ fn an_endpoint_connects_to_its_own_listener() {
         s.assert_idle(&[a]);
     });
 }
+
+#[test]
+fn a_burst_of_requests_from_one_peer_is_refused_without_delay() {
+    let (mut large, mut tiny) = (small(), small());
+    (large.streams, tiny.reorder_buffers) = (100, 4);
+    for seed in 0..10 {
+        scene(seed, |s| {
+            let (a, b) = (s.add(&large, Link::HOSTILE), s.add(&tiny, Link::DATACENTRE));
+            let attempts: Vec<_> = (0..100).map(|_| s.attempt(a, b, "absent", |_| {})).collect();
+            for attempt in attempts {
+                assert_eq!(s.settled(attempt), refused(Refusal::NoMatch));
+            }
+        });
+    }
+}
+
+#[test]
+fn bursts_of_requests_that_cross_are_all_refused_and_lose_no_peer() {
+    let mut config = small();
+    (config.streams, config.reorder_buffers) = (100, 4);
+    for (seed, link) in (0..10).zip([Link::DATACENTRE, Link::HOSTILE].into_iter().cycle()) {
+        scene(seed, |s| {
+            let (a, b) = s.pair(&config, link);
+            let ways = [(a, b), (b, a)].repeat(100).into_iter();
+            let attempts: Vec<_> = ways.map(|it| s.attempt(it.0, it.1, "absent", |_| {})).collect();
+            for attempt in attempts {
+                assert_eq!(s.settled(attempt), refused(Refusal::NoMatch));
+            }
+        });
+    }
+}

@@ -80,7 +80,7 @@ impl<M: Memory> Peers<'_, M> {
 
         let mut deliver = false;
         if header.kind.is_frame() {
-            let can_refuse = u32::from(slot.replies) < reply_share(config);
+            let can_refuse = slot.replies < reply_share(config);
             let storage = (&mut self.pool, &mut self.spare);
             match slot.receiver.handle_frame(storage, (header, body), (stamp(now), can_refuse)) {
                 Ok(is_next) => deliver = is_next,

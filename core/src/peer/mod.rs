@@ -94,13 +94,16 @@ impl Label {
 }
 
 /// How many refusals, which have no connection to be counted against, can be queued in all.
-pub(crate) const fn spare_replies(reorder_buffers: u32) -> u32 {
-    reorder_buffers.saturating_add(8)
+///
+/// Two ends that both put requests off would wait for each other, since their refusals are queued
+/// behind their own requests. So there is room for more than a peer of the same size can ask for.
+pub(crate) const fn spare_replies(config: &Config) -> u32 {
+    config.streams.saturating_mul(4).saturating_add(config.reorder_buffers).saturating_add(8)
 }
 
 /// How many of them one peer can have.
 fn reply_share(config: &Config) -> u32 {
-    (spare_replies(config.reorder_buffers) / 2).min(u8::MAX.into())
+    spare_replies(config) / 2
 }
 
 impl<M> Peers<'_, M> {
@@ -147,7 +150,7 @@ impl<'a, M: Memory> Peers<'a, M> {
                 free: config.reorder_buffers,
                 share: config.reorder_buffers.div_ceil(2),
             },
-            free_replies: spare_replies(config.reorder_buffers),
+            free_replies: spare_replies(config),
             scratch: [0; _],
         })
     }
@@ -186,7 +189,7 @@ impl<'a, M: Memory> Peers<'a, M> {
     pub(crate) fn send_reply(&mut self, index: u32, label: Label) -> Result<(), Discard> {
         let share = reply_share(&self.config);
         let slot = self.slots.get_mut(index as usize).ok_or(Discard::Stranger)?;
-        if self.free_replies == 0 || u32::from(slot.replies) >= share {
+        if self.free_replies == 0 || slot.replies >= share {
             return Err(Discard::NoBuffer);
         }
         slot.replies += 1;

@@ -37,7 +37,7 @@ pub struct PeerSlot {
     /// The last ping's round trip, in nanoseconds.
     pub(super) pong: u32,
     /// Queued frames that belong to no connection.
-    pub(super) replies: u8,
+    pub(super) replies: u32,
     /// [`Notice`](super::Notice) bits that the application has not polled.
     pub(super) notices: u8,
     /// A greeting or a ping must leave.

@@ -156,7 +156,7 @@ impl<M: Memory> Peers<'_, M> {
         self.pool.release_all(&mut slot.sender.queue);
         self.pool.release_all(&mut slot.receiver.early);
         self.spare.free += u32::from(slot.receiver.early_count);
-        self.free_replies += u32::from(core::mem::take(&mut slot.replies));
+        self.free_replies += core::mem::take(&mut slot.replies);
         slot.receiver = Receiver { early_count: 0, owed: Owed::Nothing, ..slot.receiver };
         self.live -= 1;
 
