@@ -3,7 +3,7 @@
 use std::net::{Ipv4Addr, SocketAddr};
 
 use sheetbend_core::wire::{Handshake, Kind, Packet, Preamble};
-use sheetbend_core::{Address, Config, Denial, Departure, Discard, Duration, Key};
+use sheetbend_core::{Address, Config, Denial, Departure, Discard, Duration, Error, Key};
 use sheetbend_sim::{Datagram, Link, NodeId, Verdict};
 use sheetbend_tests::{Scene, befall_each, name, scene, seconds, small};
 use zerocopy::{FromZeros, IntoBytes};
@@ -274,5 +274,25 @@ fn a_client_that_is_evicted_before_it_is_heard_still_connects() {
         let far = s.offer(server);
         s.accept(far).unwrap();
         s.exchange((near, far), (10, 10));
+    });
+}
+
+#[test]
+fn an_abandoned_handshake_is_evicted_from_a_large_table_of_real_peers() {
+    let mut large = small();
+    (large.peers, large.message_frames) = (300, 0);
+    scene(1, |s| {
+        let server = s.add(&large, Link::DATACENTRE);
+        let clients: Vec<_> = (0..301).map(|_| s.add(&small(), Link::DATACENTRE)).collect();
+        for &client in &clients[..299] {
+            s.join(client, server);
+        }
+        let packet = proven(s, server, 0);
+        assert_eq!(answer(s, server, 0, &packet), Kind::WELCOME);
+        s.join(clients[299], server);
+        s.dial(clients[300], server);
+        assert_eq!(s.departure(clients[300]), Departure::Denied(Denial::Full));
+        let now = s.clock(server);
+        assert_eq!(s[server].dial(now, stranger(1)), Err(Error::TooManyPeers));
     });
 }

@@ -52,8 +52,8 @@ pub(crate) struct Peers<'a, M> {
     /// Oldest first, so that an ended peer is remembered for as long as can be.
     free: List,
     live: u32,
-    /// Where the search for an unconfirmed peer to evict goes on.
-    eviction: u32,
+    /// Every unconfirmed peer, and some that were. Those in front are evicted first.
+    unconfirmed: Queue<'a>,
     timers: Timers<'a>,
     ready: Queue<'a>,
     noticed: Queue<'a>,
@@ -108,7 +108,7 @@ fn reply_share(config: &Config) -> u32 {
 
 impl<M> Peers<'_, M> {
     pub(crate) const fn table_size(peers: u64) -> u64 {
-        Carver::size::<Bucket>(peers) + Timers::size(peers) + 2 * Queue::size(peers)
+        Carver::size::<Bucket>(peers) + Timers::size(peers) + 3 * Queue::size(peers)
     }
 }
 
@@ -141,7 +141,7 @@ impl<'a, M: Memory> Peers<'a, M> {
             buckets: carver.fill(config.peers, Bucket::EMPTY)?,
             free: List { head: 0, tail: config.peers.wrapping_sub(1) },
             live: 0,
-            eviction: 0,
+            unconfirmed: Queue::new(carver, config.peers)?,
             timers: Timers::new(carver, config.peers)?,
             ready: Queue::new(carver, config.peers)?,
             noticed: Queue::new(carver, config.peers)?,
@@ -245,6 +245,6 @@ impl<M: Memory> Hash for Peers<'_, M> {
         // The incarnation stands for all that is drawn from the seed.
         (&self.pool, self.now, self.incarnation, &self.slots, &self.buckets).hash(state);
         (self.free, self.live, self.fallen, &self.spare, self.free_replies).hash(state);
-        (&self.timers, &self.ready, &self.noticed, self.eviction).hash(state);
+        (&self.timers, &self.ready, &self.noticed, &self.unconfirmed).hash(state);
     }
 }

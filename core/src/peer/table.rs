@@ -10,9 +10,6 @@ use crate::storage::{Memory, NONE, bucket_of};
 use crate::wire::Kind;
 use crate::{Address, Error, Instant};
 
-/// How many slots one greeting may look at for an unconfirmed peer to evict.
-const EVICTION_TRIES: u32 = 64;
-
 /// The live peers whose addresses hash alike.
 #[derive(Clone, Copy, Hash, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
@@ -95,15 +92,12 @@ impl<M: Memory> Peers<'_, M> {
     }
 
     fn evict(&mut self) -> Option<()> {
-        for _ in 0..EVICTION_TRIES {
-            let index = self.eviction;
-            self.eviction = if index + 1 < self.config.peers { index + 1 } else { 0 };
+        loop {
+            let index = self.unconfirmed.pop()?;
             if self.slot(index)?.phase == Phase::Unconfirmed {
-                self.apply(index, Input::Release);
-                return Some(());
+                return self.apply(index, Input::Release).map(drop);
             }
         }
-        None
     }
 
     pub(crate) fn depart(&mut self, index: u32, cause: Departure) -> Option<()> {
@@ -129,7 +123,7 @@ impl<M: Memory> Peers<'_, M> {
                 slot.call_due = true;
                 self.ready.push(index);
             }
-            Phase::Unconfirmed => {}
+            Phase::Unconfirmed => self.unconfirmed.push(index),
             Phase::Open => {
                 (slot.sender.backoff, slot.resend_at) = (0, Instant::NEVER);
                 slot.call_due = slot.pinging;
