@@ -1,23 +1,44 @@
-//! The fuzz targets' checks, on random choices.
+//! The fuzz targets' checks, on their corpora and on random choices.
 
-use sheetbend_tests::{completions, intruder, schedule, sweep};
+use std::fs;
+
+use sheetbend_tests::{Choices, completions, intruder, job, parsers, schedule, sweep};
+
+fn check(target: &str, seeds: u64, test: fn(Choices<'_>)) {
+    let corpus = format!("{}/../fuzz/corpus/{target}", env!("CARGO_MANIFEST_DIR"));
+    for path in fs::read_dir(corpus).unwrap().map(|entry| entry.unwrap().path()) {
+        println!("{}", path.display());
+        test(Choices(&fs::read(path).unwrap()));
+    }
+    sweep(seeds, test);
+}
 
 #[test]
 fn any_schedule_of_calls_and_faults_keeps_the_promises() {
-    sweep(1500, schedule::run);
+    check("schedule", 3000, schedule::run);
 }
 
 #[test]
 fn an_admitted_peer_can_harm_only_itself() {
-    sweep(1500, intruder::run);
+    check("intruder", 3000, intruder::run);
 }
 
 #[test]
 fn any_order_of_completions_keeps_the_promises() {
-    sweep(3000, completions::run);
+    check("completions", 3000, completions::run);
 }
 
 #[test]
 fn forged_completions_stay_within_the_stream() {
-    sweep(3000, completions::run_forged);
+    check("forged_completions", 3000, completions::run_forged);
+}
+
+#[test]
+fn what_parses_encodes_to_the_same_bytes() {
+    check("parsers", 3000, parsers::run);
+}
+
+#[test]
+fn a_job_starts_or_ends_in_time_whatever_its_pipes_do() {
+    check("job", 3000, job::run);
 }

@@ -3,7 +3,9 @@
 mod choices;
 pub mod completions;
 pub mod intruder;
+pub mod job;
 mod mishaps;
+pub mod parsers;
 mod pattern;
 mod post;
 pub mod scenarios;
