@@ -1,0 +1,37 @@
+//! Exhaustive checks of the core's own code, at small bounds.
+//!
+//! `SHEETBEND_MODELS=full` raises the bounds. Run with `--nocapture` for the numbers of states.
+
+mod connection;
+mod machine;
+mod network;
+mod peer;
+mod socket;
+
+use std::fmt::Debug;
+use std::hash::Hash;
+
+use stateright::{Checker, Model};
+
+fn is_full() -> bool {
+    std::env::var_os("SHEETBEND_MODELS").is_some_and(|it| it == "full")
+}
+
+/// Visits every state, and returns how many there are. It panics with the shortest path to a
+/// violation, or if an outcome that should be possible is never reached.
+fn explore<M>(model: M) -> usize
+where
+    M: Model + Send + Sync + 'static,
+    M::State: Clone + Debug + Hash + PartialEq + Send + Sync,
+    M::Action: Clone + Debug + PartialEq,
+{
+    let first_violation = stateright::HasDiscoveries::AnyFailures;
+    let checker = model.checker().finish_when(first_violation).spawn_bfs().join();
+    for property in checker.model().properties() {
+        if property.expectation == stateright::Expectation::Always {
+            checker.assert_no_discovery(property.name);
+        }
+    }
+    checker.assert_properties();
+    checker.unique_state_count()
+}
