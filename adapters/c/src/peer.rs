@@ -1,0 +1,103 @@
+//! Meeting, pinging and parting with peers.
+
+use sheetbend_core::Instant;
+use zerocopy::{FromBytes, IntoBytes};
+
+use crate::argument::*;
+use crate::object::open;
+use crate::*;
+
+/// What is known about a peer.
+#[derive(Clone, Copy, FromBytes, IntoBytes)]
+#[repr(C)]
+pub struct sheetbend_peer_info {
+    /// `sizeof (sheetbend_peer_info)`.
+    pub size: u32,
+    /// Why it is gone, or `SHEETBEND_OK` if it is not.
+    pub departure: sheetbend_status,
+    /// Where it is.
+    pub address: sheetbend_address,
+    /// The name that it gave, or zero.
+    pub name: u64,
+    /// The smoothed round-trip time.
+    pub round_trip_ns: u64,
+    /// The datagram size in use, or zero before the handshake ends.
+    pub mtu: u32,
+    /// The congestion window, in frames.
+    pub window: u32,
+}
+
+impl Versioned for sheetbend_peer_info {
+    const FIRST_SIZE: usize = 56;
+}
+
+/// The peer at `address`. A new one is greeted, and joins or departs within the timeout.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sheetbend_dial(
+    endpoint: *mut sheetbend_endpoint,
+    now: u64,
+    address: *const sheetbend_address,
+    peer: *mut sheetbend_peer,
+) -> sheetbend_status {
+    call(|| {
+        // SAFETY: the caller keeps the header's rules.
+        let (endpoint, address, peer) = unsafe { (open(endpoint)?, plain(address)?, out(peer)?) };
+        peer.set(endpoint.dial(Instant::from_nanos(now), address.into())?.into())
+    })
+}
+
+/// Pings a peer until it answers, with `SHEETBEND_EVENT_PONG`, or departs.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sheetbend_ping(
+    endpoint: *mut sheetbend_endpoint,
+    now: u64,
+    peer: sheetbend_peer,
+) -> sheetbend_status {
+    // SAFETY: the caller keeps the header's rules.
+    call(|| Ok(unsafe { open(endpoint)? }.ping(Instant::from_nanos(now), peer.into())?))
+}
+
+/// Parts with a peer in order: what was flushed goes first. Its departure follows.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sheetbend_release(
+    endpoint: *mut sheetbend_endpoint,
+    peer: sheetbend_peer,
+) -> sheetbend_status {
+    call(|| {
+        // SAFETY: the caller keeps the header's rules.
+        let endpoint = unsafe { open(endpoint)? };
+        Ok(endpoint.peer_info(peer.into()).map(|_| endpoint.release(peer.into()))?)
+    })
+}
+
+/// Releases every peer. The endpoint can stop once `sheetbend_get_stats` counts none.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sheetbend_release_all(
+    endpoint: *mut sheetbend_endpoint,
+) -> sheetbend_status {
+    // SAFETY: the caller keeps the header's rules.
+    call(|| unsafe { open(endpoint) }.map(|endpoint| endpoint.release_all()))
+}
+
+/// What is known about a peer.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sheetbend_get_peer_info(
+    endpoint: *mut sheetbend_endpoint,
+    peer: sheetbend_peer,
+    info: *mut sheetbend_peer_info,
+) -> sheetbend_status {
+    call(|| {
+        // SAFETY: the caller keeps the header's rules.
+        let (endpoint, info) = unsafe { (open(endpoint)?, versioned_out(info)?) };
+        let known = endpoint.peer_info(peer.into())?;
+        info.set(sheetbend_peer_info {
+            size: 0,
+            departure: known.departure.map_or(SHEETBEND_OK, of_departure),
+            address: known.address.into(),
+            name: known.name,
+            round_trip_ns: known.round_trip.as_nanos(),
+            mtu: known.mtu.into(),
+            window: known.window,
+        })
+    })
+}
