@@ -1,0 +1,88 @@
+//! Lists the core's public functions from its source, so that a new one cannot escape the proof.
+//!
+//! The core is formatted, and warns of any `pub` that is not reachable. So a line that starts with
+//! `pub fn` is a public function, and belongs to the last `impl` above it if it is indented.
+
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+const CORE: &str = "../../../core/src";
+const PUBLIC_MODULES: [&str; 5] = ["directory", "impi", "locate", "socket", "wire"];
+
+fn main() {
+    let mut roots = String::from("[\n");
+    for file in sources(Path::new(CORE)) {
+        let module = file.strip_prefix(CORE).unwrap().iter().next().unwrap().to_str().unwrap();
+        let module = module.trim_end_matches(".rs");
+        if is_wanted(module) {
+            list(module, &fs::read_to_string(&file).unwrap(), &mut roots);
+        }
+    }
+    fs::write(Path::new(&env::var("OUT_DIR").unwrap()).join("roots.rs"), roots + "]").unwrap();
+    println!("cargo::rerun-if-changed={CORE}");
+    println!("cargo::rerun-if-changed=link.x");
+    println!("cargo::rustc-link-arg=-T{}/link.x", env!("CARGO_MANIFEST_DIR"));
+}
+
+fn sources(path: &Path) -> Vec<PathBuf> {
+    let Ok(entries) = fs::read_dir(path) else { return vec![path.into()] };
+    let mut files: Vec<_> = entries.flat_map(|entry| sources(&entry.unwrap().path())).collect();
+    files.sort();
+    files
+}
+
+fn is_wanted(module: &str) -> bool {
+    let feature = match module {
+        "message" => "MESSAGES",
+        "key" => "KEY",
+        "shared" => "SPIN",
+        "blocking" | "directory" | "impi" | "locate" => "REST",
+        _ => return true,
+    };
+    env::var_os(format!("CARGO_FEATURE_{feature}")).is_some()
+}
+
+fn list(module: &str, source: &str, roots: &mut String) {
+    let mut path = String::from("sheetbend_core");
+    if PUBLIC_MODULES.contains(&module) {
+        path = format!("{path}::{module}");
+    }
+    let mut owner = "";
+    for line in source.lines() {
+        if let Some(header) = line.strip_prefix("impl") {
+            owner = implemented_type(header);
+        }
+        let item = line.trim_start();
+        let rest = item.strip_prefix("pub fn ").or_else(|| item.strip_prefix("pub const fn "));
+        let Some(name) = rest.map(identifier) else { continue };
+        let function = match (if item == line { "" } else { owner }, name) {
+            // These take a closure or a pipe, so `generic.rs` must choose one.
+            ("", "join" | "finish") | ("Shared", "with" | "try_with") | (_, "copy_with") => {
+                format!("generic::{name}")
+            }
+            ("Endpoint", "blocking") => "generic::block_on_endpoint".into(),
+            ("QueuePairStream", "blocking") => "generic::block_on_queue_pair".into(),
+            ("JobTable", _) => format!("<{path}::JobTable<&[u8]>>::{name}"),
+            ("", _) => format!("{path}::{name}"),
+            ("Endpoint", _) => format!("<sheetbend_core::Endpoint>::{name}"),
+            ("QueuePairStream", _) => format!("<sheetbend_core::socket::{owner}>::{name}"),
+            _ => format!("<{path}::{owner}>::{name}"),
+        };
+        writeln!(roots, "    Root({function} as *const ()),").unwrap();
+    }
+}
+
+/// The name after the generic parameters, whose bounds may have brackets of their own.
+fn implemented_type(header: &str) -> &str {
+    let mut depth = 0;
+    let start = header.find(|character| {
+        depth += i32::from(character == '<') - i32::from(character == '>');
+        depth == 0 && character == ' '
+    });
+    identifier(header[start.unwrap_or(0)..].trim_start())
+}
+
+fn identifier(text: &str) -> &str {
+    text.split(|character: char| !character.is_alphanumeric() && character != '_').next().unwrap()
+}
