@@ -7,6 +7,7 @@ use crate::{Departure, Discriminator, Failure, Refusal};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
+#[repr(u32)]
 pub enum Error {
     /// Try again after the next event for this connection, transfer or peer.
     #[error("not ready yet")]

@@ -134,7 +134,8 @@ impl<'a> Connections<'a> {
         let count = config.connections() as u32;
         let slots = slots.get_mut(..count as usize)?;
         for (slot, next) in slots.iter_mut().zip(1..) {
-            *slot = ConnectionSlot { next, ..ConnectionSlot::EMPTY };
+            slot.clear();
+            slot.next = next;
         }
         Some(Self {
             slots,
@@ -218,7 +219,7 @@ impl<'a> Connections<'a> {
         (*share, self.free) = (*share - 1, slot.next);
         *self.held.get_mut(purpose as usize)? += 1;
         let generation = slot.generation;
-        *slot = ConnectionSlot::EMPTY;
+        slot.clear();
         (slot.generation, slot.purpose, slot.is_held) = (generation, Some(purpose), true);
         Some((index, slot))
     }
@@ -262,6 +263,11 @@ impl<'a> Connections<'a> {
 }
 
 impl ConnectionSlot {
+    #[inline(never)]
+    fn clear(&mut self) {
+        *self = Self::EMPTY;
+    }
+
     #[inline]
     fn is_named_by(&self, id: ConnectionId) -> bool {
         self.is_held && self.generation == id.generation

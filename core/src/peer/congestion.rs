@@ -83,7 +83,7 @@ impl Congestion {
             _ if in_flight > BURST => rtt.minimum.min(rtt.smoothed) / 2,
             _ => return 0,
         };
-        u64::from(sent) * u64::from(round_trip) * u64::from(FRAME) / u64::from(self.window.max(1))
+        divide(u64::from(sent) * u64::from(round_trip) * u64::from(FRAME), self.window)
     }
 
     #[inline]
@@ -111,8 +111,7 @@ impl Congestion {
         if self.state == State::Fenced {
             return self;
         }
-        let cut =
-            u64::from(self.window) * u64::from(excess) / u64::from(feedback.round_trip.max(1));
+        let cut = divide(u64::from(self.window) * u64::from(excess), feedback.round_trip);
         self.shrink((cut as u32).min(self.window / 2), feedback.next_serial)
     }
 
@@ -134,7 +133,7 @@ impl Congestion {
             _ if queueing < feedback.round_trip / 8 => (self.window / 4).min(FRAME / 4),
             // A frame a round trip would swamp a queue that hundreds share. Growing more slowly
             // than in proportion still lets the smallest windows catch up.
-            _ => (FRAME / self.frames().max(1)).min(5 * self.window.min(FRAME).isqrt()),
+            _ => (FRAME / self.frames().max(1)).min(5 * root(self.window.min(FRAME))),
         };
         Self { window: (self.window + feedback.arrived * step).min(LARGEST), ..self }
     }
@@ -142,6 +141,31 @@ impl Congestion {
     fn shrink(self, cut: u32, fence: Serial) -> Self {
         Self { window: (self.window - cut).max(SMALLEST), fence, state: State::Fenced, ..self }
     }
+}
+
+/// `dividend / divisor`, with zero read as one.
+#[inline]
+fn divide(dividend: u64, divisor: u32) -> u64 {
+    let divisor = divisor.max(1).into();
+    if usize::BITS >= u64::BITS { dividend / divisor } else { long_division(dividend, divisor) }
+}
+
+/// A 32-bit core has no instruction for this, and the compiler's routine takes 900 bytes.
+fn long_division(mut bits: u64, divisor: u64) -> u64 {
+    let mut rest = 0;
+    for _ in 0..u64::BITS {
+        (rest, bits) = (rest << 1 | bits >> 63, bits << 1);
+        if rest >= divisor {
+            (rest, bits) = (rest - divisor, bits | 1);
+        }
+    }
+    bits
+}
+
+/// The square root of at most [`FRAME`], rounded down. `isqrt` brings a table of 512 bytes.
+fn root(value: u32) -> u32 {
+    let with_bit = |root: u32, bit: u32| Some(root | 1 << bit).filter(|it| it * it <= value).unwrap_or(root);
+    (0..=FRAME.ilog2() / 2).rev().fold(0, with_bit)
 }
 
 #[cfg(test)]

@@ -121,8 +121,7 @@ impl<'a, M: Memory> Peers<'a, M> {
     ) -> Option<Self> {
         let slots = slots.get_mut(..config.peers as usize)?;
         for (slot, next) in slots.iter_mut().zip(1..) {
-            *slot =
-                PeerSlot { next: if next < config.peers { next } else { NONE }, ..PeerSlot::EMPTY };
+            slot.clear().next = if next < config.peers { next } else { NONE };
         }
         let frames = (config.buffered_frames() as u32, config.bare_frames() as u32);
         let secret = Secret::new(seed);
@@ -155,7 +154,8 @@ impl<'a, M: Memory> Peers<'a, M> {
         })
     }
 
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline)]
+    #[cfg_attr(target_os = "none", inline(never))]
     pub(crate) fn advance(&mut self, now: Instant) {
         self.now = self.now.max(now);
     }

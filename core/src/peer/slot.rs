@@ -78,6 +78,12 @@ impl PeerSlot {
         is_self: false,
     };
 
+    #[inline(never)]
+    pub(super) fn clear(&mut self) -> &mut Self {
+        *self = Self::EMPTY;
+        self
+    }
+
     /// The route to a peer that gave `theirs` in its handshake. The token depends on both ends,
     /// since one greeting can be welcomed twice, and only one of those peers may be heard.
     pub(super) fn pair(&self, theirs: Route) -> Route {

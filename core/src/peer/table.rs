@@ -58,6 +58,7 @@ impl<M: Memory> Peers<'_, M> {
     }
 
     /// The peer at `address`, which is greeted if it is new.
+    #[inline(always)]
     pub(crate) fn dial(&mut self, address: &Address) -> Result<u32, Error> {
         let index = self.find(address).or_else(|| self.occupy(address));
         let index = index.ok_or(Error::TooManyPeers)?;
@@ -77,14 +78,9 @@ impl<M: Memory> Peers<'_, M> {
         self.free.head = next_free;
         let token = self.secret.derive(Purpose::Token, &[[index, generation].as_bytes()]) as u32;
         let next = core::mem::replace(&mut self.bucket(address)?.head, index);
-        *self.slots.get_mut(index as usize)? = PeerSlot {
-            generation,
-            address: *address,
-            next,
-            token,
-            heard_at: self.now,
-            ..PeerSlot::EMPTY
-        };
+        let slot = self.slots.get_mut(index as usize)?.clear();
+        (slot.generation, slot.next, slot.token) = (generation, next, token);
+        (slot.address, slot.heard_at) = (*address, self.now);
         self.counters.by_peer.get_mut(index as usize).into_iter().for_each(FromZeros::zero);
         self.live += 1;
         self.timers.arm(index, self.now + self.config.keepalive());

@@ -54,11 +54,15 @@ impl<'a> Carver<'a> {
         &mut self,
         count: u32,
     ) -> Option<&'a mut [T]> {
-        let size = usize::try_from(Self::size::<T>(count.into())).ok()?;
+        <[T]>::mut_from_bytes(self.cut(count, size_of::<T>())?).ok()
+    }
+
+    /// One copy of this serves every type.
+    #[inline(never)]
+    fn cut(&mut self, count: u32, size: usize) -> Option<&'a mut [u8]> {
+        let size = usize::try_from(count).ok()?.checked_mul(size)?;
         let (table, rest) = core::mem::take(&mut self.0).split_at_mut_checked(size)?;
-        self.0 = rest;
-        let (table, _padding) =
-            <[T]>::mut_from_prefix_with_elems(table, usize::try_from(count).ok()?).ok()?;
+        self.0 = rest.get_mut(size.wrapping_neg() % Self::ALIGNMENT..)?;
         Some(table)
     }
 
@@ -74,8 +78,9 @@ impl<'a> Carver<'a> {
 }
 
 /// Copies as much as fits, and returns how much that was.
-#[inline]
-pub(crate) fn copy(to: &mut [u8], from: &[u8]) -> usize {
+#[cfg_attr(not(target_os = "none"), inline)]
+    #[cfg_attr(target_os = "none", inline(never))]
+    pub(crate) fn copy(to: &mut [u8], from: &[u8]) -> usize {
     let length = to.len().min(from.len());
     if let Some(from) = from.get(..length) {
         // `copy_from_slice` keeps its panic in builds that are optimised for size.

@@ -18,6 +18,7 @@ impl<'a> Queue<'a> {
         Carver::size::<u32>(count)
     }
 
+    #[inline(always)]
     pub(crate) fn new(carver: &mut Carver<'a>, count: u32) -> Option<Self> {
         Some(Self { links: carver.fill(count, ABSENT)?, head: NONE, tail: NONE, len: 0 })
     }
