@@ -164,7 +164,8 @@ fn long_division(mut bits: u64, divisor: u64) -> u64 {
 
 /// The square root of at most [`FRAME`], rounded down. `isqrt` brings a table of 512 bytes.
 fn root(value: u32) -> u32 {
-    let with_bit = |root: u32, bit: u32| Some(root | 1 << bit).filter(|it| it * it <= value).unwrap_or(root);
+    let with_bit =
+        |root: u32, bit: u32| Some(root | 1 << bit).filter(|it| it * it <= value).unwrap_or(root);
     (0..=FRAME.ilog2() / 2).rev().fold(0, with_bit)
 }
 

@@ -79,8 +79,8 @@ impl<'a> Carver<'a> {
 
 /// Copies as much as fits, and returns how much that was.
 #[cfg_attr(not(target_os = "none"), inline)]
-    #[cfg_attr(target_os = "none", inline(never))]
-    pub(crate) fn copy(to: &mut [u8], from: &[u8]) -> usize {
+#[cfg_attr(target_os = "none", inline(never))]
+pub(crate) fn copy(to: &mut [u8], from: &[u8]) -> usize {
     let length = to.len().min(from.len());
     if let Some(from) = from.get(..length) {
         // `copy_from_slice` keeps its panic in builds that are optimised for size.
