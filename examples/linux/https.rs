@@ -26,8 +26,13 @@ async fn main() -> Result<()> {
     let identity = rcgen::generate_simple_self_signed([HOST.into()])?;
     let mut trusted = RootCertStore::empty();
     trusted.add(identity.cert.der().clone())?;
-    let connector = ClientConfig::builder().with_root_certificates(trusted).with_no_client_auth();
-    let acceptor = ServerConfig::builder()
+    let provider = Arc::new(tokio_rustls::rustls::crypto::ring::default_provider());
+    let connector = ClientConfig::builder_with_provider(provider.clone())
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(trusted)
+        .with_no_client_auth();
+    let acceptor = ServerConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()?
         .with_no_client_auth()
         .with_single_cert(vec![identity.cert.into()], identity.signing_key.into())?;
 

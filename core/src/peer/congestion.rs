@@ -98,7 +98,8 @@ impl Congestion {
             return Self { late_since: 0, ..self };
         }
         let excess = match queueing.saturating_sub(self.scaled(timing.target_delay)) {
-            _ if feedback.any_lost => queueing,
+            // Delay within the path's own jitter is poor evidence of a queue.
+            _ if feedback.any_lost => queueing.saturating_sub(rtt.jitter()).max(queueing / 8),
             0 => return Self { late_since: 0, ..self.grow(feedback, queueing) },
             _ if self.late_since == 0 => return Self { late_since: timing.now | 1, ..self },
             _ if timing.now.wrapping_sub(self.late_since & !1)
@@ -133,7 +134,7 @@ impl Congestion {
             _ if queueing < feedback.round_trip / 8 => (self.window / 4).min(FRAME / 4),
             // A frame a round trip would swamp a queue that hundreds share. Growing more slowly
             // than in proportion still lets the smallest windows catch up.
-            _ => (FRAME / self.frames().max(1)).min(5 * root(self.window.min(FRAME))),
+            _ => (2 * FRAME / self.frames().max(1)).min(5 * root(self.window)),
         };
         Self { window: (self.window + feedback.arrived * step).min(LARGEST), ..self }
     }
@@ -162,11 +163,11 @@ fn long_division(mut bits: u64, divisor: u64) -> u64 {
     bits
 }
 
-/// The square root of at most [`FRAME`], rounded down. `isqrt` brings a table of 512 bytes.
+/// The square root, rounded down. `isqrt` brings a table of 512 bytes.
 fn root(value: u32) -> u32 {
     let with_bit =
         |root: u32, bit: u32| Some(root | 1 << bit).filter(|it| it * it <= value).unwrap_or(root);
-    (0..=FRAME.ilog2() / 2).rev().fold(0, with_bit)
+    (0..u16::BITS).rev().fold(0, with_bit)
 }
 
 #[cfg(test)]

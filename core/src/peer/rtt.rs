@@ -44,6 +44,11 @@ impl Rtt {
         }
     }
 
+    #[inline]
+    pub(super) fn jitter(self) -> u32 {
+        self.variation.saturating_mul(2)
+    }
+
     /// Twice the path's round trip with its queues empty, or zero if that is unknown.
     #[inline]
     pub(super) fn path(self) -> Duration {

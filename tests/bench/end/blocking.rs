@@ -1,0 +1,101 @@
+//! The tests on anything with `Read` and `Write`.
+
+use std::io::{self, Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+
+use anyhow::{Result, bail, ensure};
+
+use crate::{Arguments, CHUNK, Role, SMALL, Test, Trial, announce, pattern};
+
+/// `finish` ends this end's direction.
+pub(crate) fn run(
+    arguments: &Arguments,
+    mut stream: impl Read + Write,
+    finish: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    let (mut buffer, mut total) = (vec![0; CHUNK], 0);
+    let mut trial = Trial::start(arguments);
+    match (arguments.role, arguments.test) {
+        (Role::Serve, Test::Stream) => {
+            while let length @ 1.. = stream.read(&mut buffer)? {
+                pattern::check(total, &buffer[..length])?;
+                total += length as u64;
+            }
+            stream.write_all(&total.to_be_bytes())?;
+        }
+        (Role::Serve, Test::RoundTrip) => {
+            while let length @ 1.. = stream.read(&mut buffer)? {
+                stream.write_all(&buffer[..length])?;
+            }
+        }
+        (Role::Run, Test::Stream) => {
+            while trial.goes_on() {
+                total += stream.write(pattern::at(total, CHUNK))? as u64;
+            }
+            finish()?;
+            confirm(&mut stream, total)?;
+            trial.report_bytes(total);
+        }
+        (Role::Run, Test::RoundTrip) => {
+            while total == 0 || trial.lap() {
+                stream.write_all(pattern::at(total, SMALL))?;
+                stream.read_exact(&mut buffer[..SMALL])?;
+                pattern::check(total, &buffer[..SMALL])?;
+                total += SMALL as u64;
+            }
+            trial.report_laps();
+        }
+        _ => bail!("this transport has no such test"),
+    }
+    Ok(())
+}
+
+/// Waits until the server has checked everything, so that no rate counts data still in a buffer.
+pub(crate) fn confirm(stream: &mut impl Read, sent: u64) -> Result<()> {
+    let mut count = [0; 8];
+    stream.read_exact(&mut count)?;
+    ensure!(u64::from_be_bytes(count) == sent, "the server got less than was sent");
+    Ok(())
+}
+
+pub(crate) fn tcp(arguments: &Arguments) -> Result<()> {
+    let stream = match arguments.role {
+        Role::Run => TcpStream::connect(&arguments.address)?,
+        Role::Serve => {
+            let listener = TcpListener::bind(&arguments.address)?;
+            announce(listener.local_addr()?);
+            listener.accept()?.0
+        }
+    };
+    stream.set_nodelay(arguments.test == Test::RoundTrip)?;
+    stream.set_nonblocking(arguments.poll)?;
+    run(arguments, Spinning(&stream), || Ok(stream.shutdown(Shutdown::Write)?))
+}
+
+/// Repeats a call that would block.
+pub(crate) fn spin<T>(mut call: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    loop {
+        match call() {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+            outcome => return outcome,
+        }
+    }
+}
+
+struct Spinning<'s>(&'s TcpStream);
+
+impl Read for Spinning<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        spin(|| self.0.read(buffer))
+    }
+}
+
+impl Write for Spinning<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        spin(|| self.0.write(bytes))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,121 @@
+//! One end of one timed test, on one transport. Every byte is checked.
+//!
+//! The server prints `listening on ADDRESS` and serves one client. The client prints its figure:
+//! Gbit/s, messages a second, or the median and the mean round trip in microseconds.
+
+mod blocking;
+mod ours;
+#[path = "../../../adapters/cli/src/bench/pattern.rs"]
+mod pattern;
+mod quic;
+mod raw;
+mod tasks;
+
+use std::net::IpAddr;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use clap::{Parser, ValueEnum};
+
+const SMALL: usize = 64;
+const CHUNK: usize = 128 << 10;
+
+/// Every transport that has a say in it gets this datagram size.
+const DATAGRAM: usize = 1472;
+
+#[derive(Parser)]
+struct Arguments {
+    role: Role,
+    transport: Transport,
+    test: Test,
+    /// IP:PORT, or a Sheetbend address
+    address: String,
+    #[arg(long, default_value_t = 1.0)]
+    seconds: f64,
+    /// Busy-poll instead of sleeping
+    #[arg(long)]
+    poll: bool,
+    #[arg(long)]
+    from: Option<IpAddr>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Role {
+    Serve,
+    Run,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Transport {
+    Raw,
+    Tcp,
+    TcpTokio,
+    Quinn,
+    Sheetbend,
+    SheetbendZeroCopy,
+    SheetbendTokio,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Test {
+    Stream,
+    RoundTrip,
+    Messages,
+    RemoteWrite,
+}
+
+fn main() -> Result<()> {
+    let arguments = Arguments::parse();
+    match arguments.transport {
+        Transport::Raw => raw::run(&arguments),
+        Transport::Tcp => blocking::tcp(&arguments),
+        Transport::TcpTokio => tasks::block_on(tasks::tcp(&arguments)),
+        Transport::Quinn => tasks::block_on(quic::run(&arguments)),
+        _ => ours::run(&arguments),
+    }
+}
+
+fn announce(address: impl std::fmt::Display) {
+    println!("listening on {address}");
+}
+
+/// The client's clock.
+struct Trial {
+    started: Instant,
+    span: Duration,
+    last: Instant,
+    laps: Vec<Duration>,
+}
+
+impl Trial {
+    fn start(arguments: &Arguments) -> Self {
+        let (started, span) = (Instant::now(), Duration::from_secs_f64(arguments.seconds));
+        Self { started, span, last: started, laps: Vec::new() }
+    }
+
+    fn goes_on(&self) -> bool {
+        self.started.elapsed() < self.span
+    }
+
+    /// Ends a round trip, and says whether to make another.
+    fn lap(&mut self) -> bool {
+        let now = Instant::now();
+        self.laps.push(now - std::mem::replace(&mut self.last, now));
+        now - self.started < self.span
+    }
+
+    fn report_bytes(self, bytes: u64) {
+        println!("{}", bytes as f64 * 8e-9 / self.started.elapsed().as_secs_f64());
+    }
+
+    fn report_messages(self, count: u64) {
+        println!("{}", count as f64 / self.started.elapsed().as_secs_f64());
+    }
+
+    fn report_laps(mut self) {
+        self.laps.sort();
+        let (median, mean) =
+            (self.laps[self.laps.len() / 2], (self.last - self.started) / self.laps.len() as u32);
+        println!("{} {}", median.as_secs_f64() * 1e6, mean.as_secs_f64() * 1e6);
+    }
+}
