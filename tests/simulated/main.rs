@@ -14,4 +14,5 @@ mod peers;
 mod queue_pairs;
 mod streams;
 mod sweeps;
+mod vectors;
 mod wire;
