@@ -11,6 +11,7 @@ use hyper::{Request, Response, client, server, service::service_fn};
 use hyper_util::rt::TokioIo;
 use sheetbend::Options;
 use sheetbend::tokio::{Listener, Stream};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_rustls::rustls::{ClientConfig, RootCertStore, ServerConfig};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
@@ -56,7 +57,7 @@ async fn serve(listener: Listener, tls: TlsAcceptor) -> Result<()> {
 async fn ask(stream: Stream, tls: TlsConnector) -> Result<()> {
     let stream = tls.connect(HOST.try_into()?, stream).await?;
     let (mut sender, connection) = client::conn::http1::handshake(TokioIo::new(stream)).await?;
-    let connection = tokio::spawn(connection);
+    let connection = tokio::spawn(connection.without_shutdown());
     for copies in [1, 1000, 200_000] {
         let body = Full::new(Bytes::from("sheetbend ".repeat(copies)));
         sender.ready().await?;
@@ -67,5 +68,8 @@ async fn ask(stream: Stream, tls: TlsConnector) -> Result<()> {
         println!("{status}: {} bytes, all correct", body.len());
     }
     drop(sender);
-    Ok(connection.await??)
+    // The server's last TLS record would fail if nobody were left to read it.
+    let mut stream = connection.await??.io.into_inner();
+    stream.shutdown().await?;
+    Ok(stream.read_to_end(&mut Vec::new()).await.map(drop)?)
 }

@@ -1,10 +1,11 @@
 # shellcheck shell=bash
 # Checks with real processes, for any carrier. Set `bin` to the folder of programs, and `server` and
-# `client` to the two ends' IP addresses. It works in the current folder.
+# `client` to the two ends' IP addresses. It moves to a scratch folder.
 # shellcheck disable=SC2154 # Set by the script that sources this.
 
-started=()
-trap 'kill "${started[@]}" 2>/dev/null || true' EXIT
+started=() scratch=$(mktemp -d)
+trap 'kill "${started[@]}" 2>/dev/null || true; rm -rf "$scratch"' EXIT
+cd "$scratch" || exit
 
 fail() {
     echo "FAILED: $*" >&2
@@ -117,7 +118,8 @@ check_examples() {
         cmp up up.out
         kill "$pid"
     done
-    [[ $("$bin/https" "$1://$server:0/web" "$client" | grep -c '^200 OK') == 3 ]] || fail "https"
+    "$bin/https" "$1://$server:0/web" "$client" >said
+    [[ $(grep -c '^200 OK' said) == 3 ]] || fail "https: $(<said)"
 }
 
 # impi_server RANKS: sets `address`.
@@ -131,6 +133,7 @@ impi_server() {
 # check NAME [ARGUMENTS...]
 check() {
     local before=$SECONDS
+    [[ $* =~ ${RXE_ONLY:-.} ]] || return 0
     "$@"
     echo "ok: $* ($((SECONDS - before)) s)"
 }

@@ -1,8 +1,8 @@
 //! Packets that an admitted peer must never send, and what each costs it.
 
 use sheetbend_core::socket::Violation;
-use sheetbend_core::wire::{Header, Kind, Record, Request, Terms};
-use sheetbend_core::{ConnectionId, Departure, Discard, Duration, Error, Failure, Refusal, Status};
+use sheetbend_core::wire::{Announcement, Header, Kind, Record, Request, Terms};
+use sheetbend_core::{ConnectionId, Departure, Discard, Duration, Error, Failure, Filter, Received, Refusal, Status};
 use sheetbend_sim::{Link, NodeId};
 use sheetbend_tests::intruder::{Forger, request, terms};
 use sheetbend_tests::{Scene, name, scene, small};
@@ -215,16 +215,44 @@ fn a_peer_that_acknowledges_no_refusal_gets_only_its_share() {
     });
 }
 
+fn record(kind: u8, length: u16, body: &[u8]) -> Vec<u8> {
+    [Record { kind, length: length.into(), ..Record::new_zeroed() }.as_bytes(), body].concat()
+}
+
+fn announcement(size: u64) -> Announcement {
+    let (window, credit_batch, buffer_size) = (4.into(), 1.into(), 100.into());
+    Announcement { size: size.into(), reference: 77.into(), window, credit_batch, buffer_size }
+}
+
+#[test]
+fn a_large_message_that_is_longer_than_announced_is_an_error() {
+    plot(|p| {
+        p.send(Kind::MESSAGES, &record(Record::ANNOUNCED, 20, announcement(10).as_bytes()), |_| {});
+        let mut buffer = [0; 100];
+        p.s.start_capture();
+        let Ok(Received::Started(_, transfer)) =
+            p.s[p.victim].receive(Filter::default(), &mut buffer)
+        else {
+            panic!("it was not announced")
+        };
+        p.s.pass(Duration::from_micros(10));
+        let accept = &p.s.captured().last().unwrap().bytes;
+        let reference = u32::from_be_bytes(accept[32..36].try_into().unwrap());
+        p.send(Kind::CONFIRM, &[], |it| it.target = reference.into());
+        p.send(Kind::STREAM, &[0; 11], |it| it.target = reference.into());
+        let outcome = p.s[p.victim].pull(transfer, &mut buffer);
+        assert_eq!(outcome, Err(Failure::Violation(Violation::Length).into()));
+    });
+}
+
 #[test]
 fn a_broken_rule_of_messages_loses_only_that_peer() {
-    let record = |kind, length: u16, body: &[u8]| {
-        [Record { kind, length: length.into(), ..Record::new_zeroed() }.as_bytes(), body].concat()
-    };
     // How many frames, their body, and the credit that they return.
     let cases = [
         (1, record(Record::EAGER, 5, b"four"), 0),
         (1, record(9, 0, b""), 0),
         (1, record(Record::ANNOUNCED, 20, &[0; 20]), 0),
+        (1, record(Record::ANNOUNCED, 20, announcement(0).as_bytes()), 0),
         (5, record(Record::EAGER, 0, b""), 0),
         (1, Vec::new(), 1),
     ];

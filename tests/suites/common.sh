@@ -32,6 +32,15 @@ need_packages() {
         apt-get install -qq -y --no-install-recommends "${missing[@]}" >/dev/null
 }
 
+# in_namespace COMMAND...: runs it with its own mounts, and a network that has only loopback.
+in_namespace() {
+    local as_root=()
+    ((EUID == 0)) || as_root=(--map-root-user)
+    # shellcheck disable=SC2016 # The inner shell expands it.
+    PATH=$PATH:/usr/sbin:/sbin unshare --net --mount "${as_root[@]}" \
+        sh -c 'ip link set lo up && exec "$@"' - "$@"
+}
+
 # build_into FOLDER CARGO-ARGUMENTS...: builds, and copies the programs there without their hashes.
 build_into() {
     local program name
@@ -46,7 +55,7 @@ build_into() {
 
 # decode DISSECTOR CAPTURE: prints each packet's carrier and kind. All must be sound Sheetbend.
 decode() {
-    local tshark=(tshark -X "lua_script:$1" -r "$2") faults
+    local tshark=(tshark -X "lua_script:$1" -o udp.try_heuristic_first:TRUE -r "$2") faults
     faults=$("${tshark[@]}" -Y '!sheetbend || _ws.malformed || _ws.lua.error || _ws.expert.severity >= warning')
     [[ -z $faults ]] || die "tshark cannot decode these packets: $faults"
     "${tshark[@]}" -T fields -e frame.protocols -e _ws.col.Info |

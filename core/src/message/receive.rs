@@ -81,7 +81,8 @@ fn count_records(mut bytes: &[u8]) -> Option<u32> {
     while !bytes.is_empty() {
         let (record, body, rest) = next_record(bytes)?;
         if record.kind != Record::EAGER {
-            settings_in(announcement_in(record, body)?).validate().ok()?;
+            let announcement = announcement_in(record, body).filter(|it| it.size.get() > 0)?;
+            settings_in(announcement).validate().ok()?;
         }
         (bytes, count) = (rest, count + 1);
     }

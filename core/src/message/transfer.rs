@@ -54,6 +54,9 @@ impl<M: Memory> Endpoint<'_, M> {
                 self.connections.resolve_mut(transfer.0)?.moved += length as u64;
                 rest = rest.get_mut(length..).unwrap_or_default();
             }
+            if let Ok([_, ..]) = self.fill_buf(transfer.0) {
+                return Err(Failure::Violation(Violation::Length).into());
+            }
             self.stop_reading(transfer.0);
             Ok(())
         });

@@ -15,6 +15,8 @@ const FRAME: u32 = 1 << 16;
 const SMALLEST: u32 = FRAME / 256;
 const LARGEST: u32 = Sequence::WINDOW * FRAME;
 
+const NARROW: u32 = 32;
+
 /// Frames that may leave back to back: one segmentation-offload send.
 const BURST: u32 = 64;
 
@@ -66,6 +68,12 @@ impl Congestion {
     #[inline]
     pub(super) fn frames(self) -> u32 {
         self.window.div_ceil(FRAME)
+    }
+
+    /// Whether loss has left so few frames in flight that one more is likely to be the last.
+    #[inline]
+    pub(super) fn is_narrow(self) -> bool {
+        self.window <= NARROW * FRAME && self.state != State::Starting
     }
 
     /// At the floor, the delay is more likely a longer route than a queue.
@@ -134,7 +142,7 @@ impl Congestion {
             _ if queueing < feedback.round_trip / 8 => (self.window / 4).min(FRAME / 4),
             // A frame a round trip would swamp a queue that hundreds share. Growing more slowly
             // than in proportion still lets the smallest windows catch up.
-            _ => (2 * FRAME / self.frames().max(1)).min(5 * root(self.window)),
+            _ => (FRAME / self.frames().max(1)).min(5 * root(self.window.min(FRAME))),
         };
         Self { window: (self.window + feedback.arrived * step).min(LARGEST), ..self }
     }
@@ -163,11 +171,11 @@ fn long_division(mut bits: u64, divisor: u64) -> u64 {
     bits
 }
 
-/// The square root, rounded down. `isqrt` brings a table of 512 bytes.
+/// The square root of at most [`FRAME`], rounded down. `isqrt` brings a table of 512 bytes.
 fn root(value: u32) -> u32 {
     let with_bit =
         |root: u32, bit: u32| Some(root | 1 << bit).filter(|it| it * it <= value).unwrap_or(root);
-    (0..u16::BITS).rev().fold(0, with_bit)
+    (0..=FRAME.ilog2() / 2).rev().fold(0, with_bit)
 }
 
 #[cfg(test)]

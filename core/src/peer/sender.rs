@@ -88,6 +88,12 @@ impl Sender {
         self.unsent != NONE
     }
 
+    /// Whether a late acknowledgement more likely means a lost tail than a late timer.
+    #[inline]
+    pub(super) fn expects_tail_loss(&self) -> bool {
+        self.congestion.is_narrow() && self.unrequested == 0 && self.backoff == 0
+    }
+
     /// Whether END is the oldest frame. Those queued behind it are never delivered.
     pub(super) fn is_at_end<M: Memory>(&self, pool: &Pool<'_, M>) -> bool {
         pool.frame(self.queue.head).is_some_and(|frame| frame.kind == Kind::END)

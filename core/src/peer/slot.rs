@@ -116,7 +116,9 @@ impl PeerSlot {
     #[inline]
     pub(super) fn restart_timer(&mut self, now: Instant, config: &Config) {
         let slack = config.timer_slack;
-        let patience = self.sender.rtt.patience().as_nanos().saturating_add(slack.as_nanos());
+        // A needless probe costs one frame, and waiting out the slack costs many round trips.
+        let margin = slack.as_nanos() >> if self.sender.expects_tail_loss() { 5 } else { 0 };
+        let patience = self.sender.rtt.patience().as_nanos().saturating_add(margin);
         // The cap must not undercut the path itself. It ignores the smoothed time, which one
         // pause of this host can raise so far that no resend would come before the timeout.
         let path = self.sender.rtt.path().min(config.keepalive()).as_nanos();

@@ -41,7 +41,7 @@ pub struct Cookie {
 
 /// One layout for all four steps, so no reply is larger than its request.
 ///
-/// Every wire version keeps this size and the fields up to `nonce`, so that each can deny another.
+/// Every wire version keeps this size and the first 32 bytes, so that each can deny another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[derive(FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
 #[repr(C)]
