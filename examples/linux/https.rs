@@ -27,6 +27,7 @@ async fn main() -> Result<()> {
     let identity = rcgen::generate_simple_self_signed([HOST.into()])?;
     let mut trusted = RootCertStore::empty();
     trusted.add(identity.cert.der().clone())?;
+    #[allow(deprecated, reason = "it lacks post-quantum ciphers, but builds in seconds")]
     let provider = Arc::new(tokio_rustls::rustls::crypto::ring::default_provider());
     let connector = ClientConfig::builder_with_provider(provider.clone())
         .with_safe_default_protocol_versions()?

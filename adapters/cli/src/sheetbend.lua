@@ -168,7 +168,7 @@ local function start(bytes, packet, tree)
     return setmetatable({ bytes = bytes, at = 0, tree = tree:add(sheetbend, bytes()) }, Reader)
 end
 
-function sheetbend.dissector(bytes, packet, tree)
+local function dissect(bytes, packet, tree)
     if bytes:len() == 0 then return 0 end
     local reader, kind, summary = start(bytes, packet, tree), bytes(0, 1):uint(), ""
     reader:take(KIND)
@@ -190,7 +190,7 @@ local function try_datagram(bytes, packet, tree)
     if not KINDS[kind] then return false end
     if kind < 16 and bytes(2, 2):string() ~= "SB" then return false end
     if kind >= 16 and (bytes:len() < 32 or bytes(1, 1):uint() > 3) then return false end
-    sheetbend.dissector(bytes, packet, tree)
+    dissect(bytes, packet, tree)
     return true
 end
 
@@ -209,6 +209,7 @@ local function try_queue_pair(bytes, packet, tree)
     return true
 end
 
+sheetbend.dissector = dissect
 sheetbend:register_heuristic("udp", try_datagram)
 sheetbend:register_heuristic("infiniband.payload", try_queue_pair)
 DissectorTable.get("udp.port"):add_for_decode_as(sheetbend)

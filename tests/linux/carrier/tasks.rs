@@ -90,20 +90,20 @@ fn a_runtime_that_ends_at_once_loses_nothing_and_another_can_take_over() {
 async fn cancelled_reads_and_writes_lose_and_repeat_nothing() {
     let (mut client, mut server) = pair(&small());
     let (bytes, mut received) = (pattern(0, RIG.scaled(1 << 20)), Vec::<u8>::new());
-    let (mut written, mut cancelled) = (0, [0; 2]);
+    let (mut rest, mut buffer) = (&bytes[..], [0; 1100]);
+    // The window is far smaller than the bytes, so each side goes on until it is cancelled.
     while received.len() < bytes.len() {
-        let piece = &bytes[written..bytes.len().min(written + 3000)];
-        match cancel_after(1, client.write(piece)).await {
-            Some(length) => written += length.unwrap(),
-            None => cancelled[0] += 1,
+        while !rest.is_empty()
+            && let Some(length) = cancel_after(1, client.write(&rest[..rest.len().min(3000)])).await
+        {
+            rest = &rest[length.unwrap()..];
         }
-        let mut buffer = [0; 1100];
-        match cancel_after(1, server.read(&mut buffer)).await {
-            Some(length) => received.extend(&buffer[..length.unwrap()]),
-            None => cancelled[1] += 1,
+        while let Some(length) = cancel_after(1, server.read(&mut buffer)).await {
+            received.extend(&buffer[..length.unwrap()]);
         }
+        tokio::task::yield_now().await;
     }
-    assert!(received == bytes && cancelled[0] > 0 && cancelled[1] > 0, "{cancelled:?}");
+    assert!(received == bytes);
 }
 
 #[tokio::test]

@@ -1,0 +1,183 @@
+"""The timed trials. Each starts a server on one processor and a client on another."""
+
+import json
+import os
+import re
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+from report import Target
+
+Trial = Callable[[], float]
+
+PATIENCE = 300
+SERVER, CLIENT = "192.0.2.1", "192.0.2.2"
+
+STREAM, MESSAGES = "Stream, Gbit/s", "64-byte messages, millions a second"
+SLEEPING, POLLING = "64-byte round trip, sleeping, µs", "64-byte round trip, polling, µs"
+RC_STREAM, RC_TRIP = "RC stream, MB/s", "RC 64-byte round trip, median, µs"
+ONE_STREAM = "RC stream on one device, MB/s"
+ONE_TRIP = "RC 64-byte round trip on one device, mean, µs"
+WRITES, UD_TRIP = "Remote writes, MB/s", "UD 64-byte round trip, mean, µs"
+
+TARGETS = {
+    "udp": [
+        Target(STREAM, "Sheetbend, zero-copy", "raw UDP", at_least=0.85),
+        Target(STREAM, "Sheetbend, zero-copy", "libfabric rxd", at_least=5),
+        Target(STREAM, "Sheetbend", "TCP", at_least=0.75),
+        Target(STREAM, "Sheetbend, tokio", "TCP", at_least=0.75),
+        Target(STREAM, "sheetbend bench", "iperf3", at_least=0.5),
+        Target(SLEEPING, "Sheetbend", "raw UDP", at_most=1.2),
+        Target(POLLING, "Sheetbend", "raw UDP", at_most=1.2),
+        Target(POLLING, "Sheetbend", "TCP", at_most=1),
+        Target(MESSAGES, "Sheetbend", "raw UDP", at_least=10),
+    ],
+    "rdma": [
+        Target(RC_STREAM, "Sheetbend", "ib_send_bw", at_least=0.9),
+        Target(RC_TRIP, "Sheetbend", "ib_send_lat", at_most=1.2),
+        Target(ONE_STREAM, "Sheetbend", "rsockets", at_least=1),
+        Target(ONE_TRIP, "Sheetbend", "rsockets", at_most=1),
+        Target(WRITES, "Sheetbend", "ib_write_bw", at_least=0.9),
+        Target(UD_TRIP, "Sheetbend", "libfabric rxd", at_most=0.5),
+    ],
+}
+
+
+def pinned(end: int, command: str) -> list[str]:
+    processors = sorted(os.sched_getaffinity(0))
+    return ["taskset", "-c", str(processors[end % len(processors)]), *command.split()]
+
+
+@contextmanager
+def serving(command: str, ends_itself: bool = True) -> Iterator[IO[str]]:
+    with subprocess.Popen(
+        pinned(0, command), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    ) as server:
+        assert server.stdout
+        try:
+            yield server.stdout
+            if ends_itself and server.wait(PATIENCE) != 0:
+                raise RuntimeError(f"{command}: {server.stdout.read()}")
+        finally:
+            server.kill()
+
+
+def ask(command: str) -> str:
+    return subprocess.check_output(pinned(1, command), text=True, timeout=PATIENCE)
+
+
+def end(programs: Path, test: str, address: str, flags: str = "", column: int = 0, scale: float = 1) -> Trial:
+    """A test of the program `end`. Only the client gets `--from`."""
+
+    def trial() -> float:
+        with serving(f"{programs}/end serve {test} {address} {flags.split('--from')[0]}") as output:
+            bound = output.readline().removeprefix("listening on ").strip()
+            return float(ask(f"{programs}/end run {test} {bound} {flags}").split()[column]) * scale
+
+    return trial
+
+
+def tool(server: str, client: str, read: Callable[[str], float]) -> Trial:
+    """Another project's benchmark, whose server is ready once it has a listening socket."""
+
+    def trial() -> float:
+        with serving(server):
+            if server.startswith("rstream"):
+                time.sleep(1)
+            else:
+                deadline = time.monotonic() + PATIENCE
+                while not subprocess.check_output(["ss", "-Hlt"]):
+                    assert time.monotonic() < deadline, f"{server} did not start"
+                    time.sleep(0.05)
+            return read(ask(client))
+
+    return trial
+
+
+def cell(column: int, scale: float = 1) -> Callable[[str], float]:
+    """Reads from the last row of a tool's table."""
+
+    def read(text: str) -> float:
+        rows = [line for line in text.splitlines() if re.match(r"\s*(\d|custom)", line)]
+        return float(rows[-1].split()[column]) * scale
+
+    return read
+
+
+def own_bench(programs: Path) -> float:
+    flags = "--mtu 1472 --directory-port 0"
+    command = f"{programs}/sheetbend bench --serve udp://127.0.0.1:0/bench {flags}"
+    with serving(command, ends_itself=False) as output:
+        bound = output.readline().removeprefix("listening on ").strip()
+        figures = json.loads(ask(f"{programs}/sheetbend bench {bound} --seconds 1 --json {flags}"))
+    return float(figures["stream_gbps"])
+
+
+def iperf3_rate(text: str) -> float:
+    return float(json.loads(text)["end"]["sum_received"]["bits_per_second"]) / 1e9
+
+
+def udp(programs: Path) -> dict[str, Trial]:
+    def on(transport: str, test: str, flags: str = "", scale: float = 1) -> Trial:
+        address = "udp://127.0.0.1:0" if "sheetbend" in transport else "127.0.0.1:0"
+        return end(programs, f"{transport} {test}", address, flags, scale=scale)
+
+    def rxd(flags: str, read: Callable[[str], float]) -> Trial:
+        command = f"fi_pingpong -p udp;ofi_rxd -e rdm -d lo {flags}"
+        return tool(command, f"{command} 127.0.0.1", read)
+
+    transports = {
+        "Sheetbend": "sheetbend",
+        "Sheetbend, tokio": "sheetbend-tokio",
+        "raw UDP": "raw",
+        "TCP": "tcp",
+        "TCP, tokio": "tcp-tokio",
+        "quinn": "quinn",
+    }
+    plain = ("Sheetbend", "raw UDP", "TCP")
+    return {
+        f"{STREAM}: Sheetbend, zero-copy": on("sheetbend-zero-copy", "stream"),
+        **{f"{STREAM}: {name}": on(it, "stream") for name, it in transports.items()},
+        f"{STREAM}: libfabric rxd": rxd("-S 1048576 -I 100", cell(5, 8e-3)),
+        f"{STREAM}: sheetbend bench": lambda: own_bench(programs),
+        f"{STREAM}: iperf3": tool("iperf3 -s -1 -B 127.0.0.1", "iperf3 -c 127.0.0.1 -t 1 -J", iperf3_rate),
+        **{f"{SLEEPING}: {name}": on(it, "round-trip") for name, it in transports.items()},
+        **{f"{POLLING}: {it}": on(transports[it], "round-trip", "--poll") for it in plain},
+        f"{POLLING}: libfabric rxd": rxd("-S 64 -I 20000", cell(6, 2)),
+        **{f"{MESSAGES}: {it}": on(transports[it], "messages", scale=1e-6) for it in plain[:2]},
+    }
+
+
+def rdma(programs: Path) -> dict[str, Trial]:
+    """The peers all poll, so Sheetbend does too. Their one-way times are doubled."""
+
+    def ours(scheme: str, test: str, client: str = CLIENT, column: int = 0) -> Trial:
+        scale = 1 if test == "round-trip" else 125
+        flags = f"--poll --from {client}"
+        return end(programs, f"sheetbend {test}", f"{scheme}://{SERVER}:0", flags, column, scale)
+
+    def perftest(command: str, read: Callable[[str], float]) -> Trial:
+        return tool(f"{command} -d rxe0 -x 1 -F", f"{command} -d rxe1 -x 1 -F 127.0.0.1", read)
+
+    def rsockets(flags: str, read: Callable[[str], float]) -> Trial:
+        return tool(f"rstream -b {SERVER} {flags}", f"rstream -s {SERVER} {flags}", read)
+
+    rxd, mebibytes = "fi_pingpong -p verbs;ofi_rxd -e rdm -S 64 -I 1000", cell(3, 1.048576)
+    return {
+        f"{RC_STREAM}: Sheetbend": ours("rc", "stream"),
+        f"{RC_STREAM}: ib_send_bw": perftest("ib_send_bw -c RC -s 65536 -n 200", mebibytes),
+        f"{RC_TRIP}: Sheetbend": ours("rc", "round-trip"),
+        f"{RC_TRIP}: ib_send_lat": perftest("ib_send_lat -c RC -s 64 -n 3000", cell(4, 2)),
+        f"{ONE_STREAM}: Sheetbend": ours("rc", "stream", SERVER),
+        f"{ONE_STREAM}: rsockets": rsockets("-S 65536 -C 200 -I 1", cell(-2, 125)),
+        f"{ONE_TRIP}: Sheetbend": ours("rc", "round-trip", SERVER, column=1),
+        f"{ONE_TRIP}: rsockets": rsockets("-S 64 -C 1 -I 5000", cell(-1, 2)),
+        f"{WRITES}: Sheetbend": ours("rc", "remote-write"),
+        f"{WRITES}: ib_write_bw": perftest("ib_write_bw -c RC -s 65536 -n 200", mebibytes),
+        f"{UD_TRIP}: Sheetbend": ours("ud", "round-trip", column=1),
+        f"{UD_TRIP}: libfabric rxd": tool(f"{rxd} -d rxe0-dgram", f"{rxd} -d rxe1-dgram 127.0.0.1", cell(6, 2)),
+    }
