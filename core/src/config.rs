@@ -46,6 +46,10 @@ pub struct Config {
     /// The key that peers must share.
     #[cfg(feature = "key")]
     pub key: Option<crate::Key>,
+    /// Tests turn it off, to show that it changes nothing.
+    #[cfg(feature = "express")]
+    #[doc(hidden)]
+    pub express: bool,
 }
 
 /// Why an endpoint cannot be made.
@@ -101,6 +105,8 @@ impl Config {
         peer_counters: false,
         #[cfg(feature = "key")]
         key: None,
+        #[cfg(feature = "express")]
+        express: true,
     };
 
     /// For a process under an operating system, whose scheduler makes timers and delays noisy.
@@ -167,22 +173,6 @@ impl Config {
     pub(crate) fn framed_stream(&self) -> Settings {
         let room = u32::from(self.mtu).saturating_sub(HEADER_SIZE as u32);
         Settings { buffer_size: self.stream.buffer_size.min(room), signal_batch: 1, ..self.stream }
-    }
-
-    /// The silence after which a peer is pinged.
-    pub(crate) fn keepalive(&self) -> Duration {
-        Duration::from_nanos(self.timeout.as_nanos() / 4)
-    }
-
-    /// The longest wait between tries, so that dozens must fail before a peer is lost.
-    pub(crate) fn retry_interval(&self) -> Duration {
-        Duration::from_nanos(self.timeout.as_nanos() / 32)
-    }
-
-    /// The most that pacing holds a frame back. On a path with wild jitter the window shrinks to
-    /// nothing, and a handshake behind other frames must still make its deadline.
-    pub(crate) fn longest_pause(&self) -> Duration {
-        Duration::from_nanos(self.timeout.as_nanos() / 256)
     }
 
     pub(crate) const fn counted_peers(&self) -> u32 {

@@ -107,6 +107,7 @@ impl Ledger<'_> {
         self.by_peer.get_mut(peer as usize).into_iter().for_each(change);
     }
 
+    #[cold]
     pub(crate) fn discard_from(&mut self, peer: u32, reason: Discard) {
         self.count(peer, |counters| counters.discard(reason));
     }

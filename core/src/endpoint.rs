@@ -4,9 +4,9 @@ use core::hash::{Hash, Hasher};
 
 use crate::connection::Connections;
 use crate::message::Mailboxes;
-use crate::peer::{Arrival, Inbound, Notice, Peers, Phase};
+use crate::peer::{Completed, Inbound, Notice, Peers, Phase};
 use crate::roster::Roster;
-use crate::storage::pool::Body;
+use crate::storage::pool::{Body, Frame};
 use crate::storage::{Carver, Memory, NONE};
 use crate::wire::{Header, Kind, Packet};
 use crate::{
@@ -81,9 +81,11 @@ pub struct Usage {
 /// 4. send every [`poll_transmit`](Self::poll_transmit).
 ///
 /// Any other order is safe too.
+// The fields in use most come first, where Thumb code reaches them with short instructions.
+#[repr(C)]
 pub struct Endpoint<'a, M = &'a mut [u8]> {
-    pub(crate) peers: Peers<'a, M>,
     pub(crate) connections: Connections<'a>,
+    pub(crate) peers: Peers<'a, M>,
     pub(crate) mailboxes: Mailboxes<'a>,
     pub(crate) roster: Roster<'a>,
 }
@@ -100,19 +102,21 @@ impl<'a, M: Memory> Endpoint<'a, M> {
         storage: Storage<'a, M>,
     ) -> Result<Self, ConfigError> {
         config.validate()?;
-        if storage.buffers.size() < config.buffer_bytes() {
+        let (Some(peers), Some(connections), true) = (
+            storage.peers.get_mut(..config.peers as usize),
+            storage.connections.get_mut(..config.connection_slots()),
+            storage.tables.len() >= config.table_bytes()
+                && storage.buffers.size() >= config.buffer_bytes(),
+        ) else {
             return Err(ConfigError::Storage);
-        }
-        let carver = &mut Carver::new(storage.tables);
-        let build = || {
-            Some(Self {
-                peers: Peers::new(config, &seed, (storage.peers, storage.buffers), carver)?,
-                connections: Connections::new(config, storage.connections, carver)?,
-                mailboxes: Mailboxes::new(carver, config.peers)?,
-                roster: Roster::new(carver, config.names)?,
-            })
         };
-        build().ok_or(ConfigError::Storage)
+        let carver = &mut Carver::new(storage.tables);
+        Ok(Self {
+            peers: Peers::new(config, &seed, (peers, storage.buffers), carver),
+            connections: Connections::new(config, connections, carver),
+            mailboxes: Mailboxes::new(carver, config.peers),
+            roster: Roster::new(carver, config.names),
+        })
     }
 
     /// Takes any datagram. What it returns is to be sent back to `from`, or dropped; it is never
@@ -125,32 +129,8 @@ impl<'a, M: Memory> Endpoint<'a, M> {
         datagram: &[u8],
     ) -> Option<&[u8]> {
         self.peers.advance(now);
-        self.peers.counters.total.receive(datagram.len());
-        let reason = match Packet::parse(datagram) {
-            Ok(Packet::Routed(header, body)) => {
-                let reply = match self.peers.sender_of(from, header) {
-                    Some(peer) => self.handle_routed(peer, header, body),
-                    None => self.peers.handle_stray(from, header),
-                };
-                self.settle();
-                return Some(self.peers.stage(&reply?));
-            }
-            Ok(Packet::Handshake(packet)) => {
-                let outcome = self.peers.handle_handshake(from, packet);
-                self.settle();
-                match outcome {
-                    Ok(reply) => return Some(self.peers.stage(&reply?)),
-                    Err(reason) => reason,
-                }
-            }
-            Ok(Packet::Location(question)) if question.preamble.kind == Kind::LOCATE => {
-                return Some(self.peers.stage(&locate::location(question, None)));
-            }
-            Ok(_) => Discard::UnknownKind,
-            Err(reason) => reason,
-        };
-        self.peers.counters.total.discard(reason);
-        None
+        express!(self, () = self.handle_expected(from, datagram) => None);
+        self.handle_any(from, datagram)
     }
 
     /// Takes the news, such as ICMP's "port unreachable", that nothing is at `to`. It is believed
@@ -183,6 +163,10 @@ impl<'a, M: Memory> Endpoint<'a, M> {
     #[inline]
     pub fn poll_transmit(&mut self, now: Instant, max_datagrams: usize) -> Option<Transmit<'_, M>> {
         self.peers.advance(now);
+        if !self.peers.wants_to_transmit() {
+            return None;
+        }
+        express!(self, sent = self.peers.transmit_lone() => self.peers.lone_transmit(sent));
         self.peers.poll_transmit(u32::try_from(max_datagrams).unwrap_or(u32::MAX))
     }
 
@@ -195,9 +179,13 @@ impl<'a, M: Memory> Endpoint<'a, M> {
     /// The next event. A departed peer keeps its slot until its event has been polled.
     #[inline]
     pub fn poll_event(&mut self) -> Option<Event> {
-        if let Some(event) = self.poll_connection_event() {
-            return Some(event);
+        match self.poll_connection_event() {
+            None if self.peers.has_notices() => self.poll_peer_event(),
+            event => event,
         }
+    }
+
+    fn poll_peer_event(&mut self) -> Option<Event> {
         let (index, notice) = self.peers.poll_notice()?;
         let peer = self.peers.id(index)?;
         Some(match (notice, self.peers.slot(index)?.phase) {
@@ -233,24 +221,52 @@ impl<'a, M: Memory> Endpoint<'a, M> {
         Usage { peers: self.peer_count(), connections: self.connections.count(), frames }
     }
 
-    #[inline]
-    fn handle_routed(&mut self, peer: u32, header: &Header, body: &[u8]) -> Option<Header> {
-        let arrival = self.peers.handle_routed(peer, header, body);
-        let Arrival { completed, deliver } =
-            arrival.inspect_err(|&reason| self.peers.counters.discard_from(peer, reason)).ok()?;
-        let mut id = completed.first;
-        let mut has_ended = false;
-        for _ in 0..completed.count {
-            id = self.complete(peer, id, &mut has_ended)?;
+    #[inline(never)]
+    fn handle_any(&mut self, from: &Address, datagram: &[u8]) -> Option<&[u8]> {
+        let routed = self.peers.sender_of(from, datagram);
+        let peer = routed.map_or(NONE, |(peer, ..)| peer);
+        self.peers.counters.count(peer, |counters| counters.receive(datagram.len()));
+        let outcome = match routed {
+            Some((_, header, body)) => self.handle_routed(peer, header, body),
+            None => self.handle_stranger(from, datagram),
+        };
+        self.settle();
+        let length = outcome.inspect_err(|&reason| self.peers.counters.discard_from(peer, reason));
+        self.peers.staged(length.ok()??)
+    }
+
+    /// Gives the length of the reply that it has staged, if any.
+    #[cold]
+    fn handle_stranger(
+        &mut self,
+        from: &Address,
+        datagram: &[u8],
+    ) -> Result<Option<usize>, Discard> {
+        match Packet::parse(datagram)? {
+            Packet::Routed(header, _) => Ok(self.peers.handle_stray(from, header)),
+            Packet::Handshake(packet) => self.peers.handle_handshake(from, packet),
+            Packet::Location(question) if question.preamble.kind == Kind::LOCATE => {
+                Ok(Some(self.peers.stage(&locate::location(question, None))))
+            }
+            _ => Err(Discard::UnknownKind),
         }
-        if has_ended {
+    }
+
+    /// Likewise.
+    fn handle_routed(
+        &mut self,
+        peer: u32,
+        header: &Header,
+        body: &[u8],
+    ) -> Result<Option<usize>, Discard> {
+        let ranges = self.peers.admit(peer, header, body)?;
+        let completed = self.peers.handle_acknowledgement(peer, (header, ranges))?;
+        if self.complete(peer, completed) == Some(true) {
             // Only now, and with nothing delivered: a peer that is gone must not be sent frames.
             self.peers.depart(peer, Departure::Released);
-            return None;
+            return Ok(None);
         }
-        let (target, word) = (header.target.get(), header.word.get());
-        let mut next =
-            deliver.then_some(Inbound { kind: header.kind, target, word, body: Body::Lent(body) });
+        let mut next = self.peers.take(peer, header, body)?.then(|| Inbound::new(header, body));
         while let Some(mut frame) = next {
             if let Err(reason) = self.deliver(peer, &mut frame) {
                 self.peers.counters.discard_from(peer, reason);
@@ -260,23 +276,55 @@ impl<'a, M: Memory> Endpoint<'a, M> {
             }
             next = self.peers.poll_early(peer);
         }
-        self.peers.reply_to(peer, header)
+        Ok(self.peers.reply_to(peer, header))
     }
 
-    /// Hands an acknowledged frame back to whoever sent it, and returns the one behind it.
+    /// Hands acknowledged frames back to whoever sent them, and says whether END was among them.
     #[inline]
-    fn complete(&mut self, peer: u32, id: u32, has_ended: &mut bool) -> Option<u32> {
-        let frame = self.peers.pool.frame(id)?;
-        let (kind, owner, has_body, next) = (frame.kind, frame.owner, frame.length > 0, frame.next);
+    fn complete(
+        &mut self,
+        peer: u32,
+        Completed { mut first, mut count }: Completed,
+    ) -> Option<bool> {
+        let mut has_ended = false;
+        while count > 0 {
+            let Frame { kind, owner, length, .. } = *self.peers.pool.frame(first)?;
+            let is_data =
+                |it: &Frame| it.kind == Kind::STREAM && it.length > 0 && it.owner == owner;
+            let mut run = 0;
+            while let Some(frame) =
+                self.peers.pool.frame(first).filter(|it| run < count && is_data(it))
+            {
+                let id = core::mem::replace(&mut first, frame.next);
+                self.peers.pool.release(id);
+                run += 1;
+            }
+            if run > 0 {
+                self.handle_data_sent(owner, run as u16);
+            } else {
+                has_ended |= kind == Kind::END;
+                first = self.complete_other(peer, first, (kind, owner, length > 0))?;
+            }
+            count -= run.max(1);
+        }
+        Some(has_ended)
+    }
+
+    /// Returns the frame behind it.
+    #[inline(never)]
+    fn complete_other(
+        &mut self,
+        peer: u32,
+        id: u32,
+        (kind, owner, has_body): (Kind, u32, bool),
+    ) -> Option<u32> {
+        let next = self.peers.pool.frame(id)?.next;
         self.peers.pool.release(id);
         match kind {
             Kind::MESSAGES => self.handle_messages_sent(peer, owner, has_body),
-            Kind::END => {
-                *has_ended = true;
-                None
-            }
+            Kind::END => None,
             _ if owner == NONE => self.peers.handle_reply_completed(peer),
-            _ => self.handle_connection_sent(owner, kind, has_body),
+            _ => self.handle_connection_sent(owner, kind),
         };
         Some(next)
     }

@@ -7,7 +7,6 @@ use crate::{Departure, Discriminator, Failure, Refusal};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
-#[repr(u32)]
 pub enum Error {
     /// Try again after the next event for this connection, transfer or peer.
     #[error("not ready yet")]
@@ -63,9 +62,6 @@ pub enum Error {
     /// One of the two endpoints has no buffers for messages.
     #[error("one of the two endpoints takes no messages")]
     MessagesOff,
-    /// The message does not fit. It is kept.
-    #[error("the buffer is too small: the message has {} bytes", .0.size)]
-    BufferTooSmall(crate::Envelope),
 }
 
 impl embedded_io::Error for Error {
@@ -84,7 +80,7 @@ impl embedded_io::Error for Error {
             Self::NameInUse => Kind::AddrInUse,
             Self::UnknownName => Kind::NotFound,
             Self::StaleHandle | Self::WrongState => Kind::NotConnected,
-            Self::NameTooLong | Self::Settings(_) | Self::BufferTooSmall(_) => Kind::InvalidInput,
+            Self::NameTooLong | Self::Settings(_) => Kind::InvalidInput,
             Self::MessagesOff => Kind::Unsupported,
             _ => Kind::Other,
         }

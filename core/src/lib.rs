@@ -17,6 +17,19 @@
 #[cfg(test)]
 extern crate std;
 
+/// Returns early if an express path applies. Such a path changes nothing unless it
+/// does, and then leaves exactly the state that the general one would.
+macro_rules! express {
+    ($endpoint:ident, $done:pat = $attempt:expr => $outcome:expr) => {
+        #[cfg(feature = "express")]
+        if $endpoint.peers.config.express
+            && let Some($done) = $attempt
+        {
+            return $outcome;
+        }
+    };
+}
+
 mod address;
 mod bits;
 mod blocking;

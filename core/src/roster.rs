@@ -25,8 +25,8 @@ impl<'a> Roster<'a> {
         Carver::size::<Entry>(2 * names)
     }
 
-    pub(crate) fn new(carver: &mut Carver<'a>, names: u32) -> Option<Self> {
-        Some(Self { entries: carver.fill(2 * names, Entry::new_zeroed())?, len: 0 })
+    pub(crate) fn new(carver: &mut Carver<'a>, names: u32) -> Self {
+        Self { entries: carver.fill(2 * names, Entry::new_zeroed()), len: 0 }
     }
 
     /// Where `name` is, or would go.
@@ -125,7 +125,7 @@ mod tests {
             steps in prop::collection::vec((1..14u64, prop::option::of(any::<u32>())), 0..100),
         ) {
             let mut bytes = [0xaa; 600];
-            let mut roster = Roster::new(&mut Carver::new(&mut bytes), capacity).unwrap();
+            let mut roster = Roster::new(&mut Carver::new(&mut bytes), capacity);
             let mut model = BTreeMap::new();
             for (name, port) in steps {
                 if let Some(port) = port {

@@ -62,8 +62,8 @@ impl Duration {
 impl Add<Duration> for Instant {
     type Output = Self;
 
-    #[cfg_attr(not(target_os = "none"), inline)]
-    #[cfg_attr(target_os = "none", inline(never))]
+    #[cfg_attr(feature = "express", inline)]
+    #[cfg_attr(not(feature = "express"), inline(never))]
     fn add(self, span: Duration) -> Self {
         Self(self.0.saturating_add(span.0))
     }

@@ -88,9 +88,11 @@ fn one_stream_fills_the_link_and_random_loss_costs_little() {
 fn a_hundred_senders_share_one_shallow_queue() {
     for (preset, config) in presets(100) {
         let link = Link { queue: 64, ..Link::DATACENTRE };
-        let outcome = flood(1, 100, &config, link, Duration::from_millis(250));
-        println!("{preset}: {outcome:.3?}");
-        assert!(outcome.goodput >= 0.85 && outcome.resent < 0.1 && outcome.fairness >= 0.9);
+        for seed in 0..3 {
+            let outcome = flood(seed, 100, &config, link, Duration::from_millis(250));
+            println!("{preset}: {outcome:.3?}");
+            assert!(outcome.goodput >= 0.85 && outcome.resent < 0.1 && outcome.fairness >= 0.9);
+        }
     }
 }
 

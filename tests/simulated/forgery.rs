@@ -2,7 +2,9 @@
 
 use sheetbend_core::socket::Violation;
 use sheetbend_core::wire::{Announcement, Header, Kind, Record, Request, Terms};
-use sheetbend_core::{ConnectionId, Departure, Discard, Duration, Error, Failure, Filter, Received, Refusal, Status};
+use sheetbend_core::{
+    ConnectionId, Departure, Discard, Duration, Error, Failure, Filter, Received, Refusal, Status,
+};
 use sheetbend_sim::{Link, NodeId};
 use sheetbend_tests::intruder::{Forger, request, terms};
 use sheetbend_tests::{Scene, name, scene, small};

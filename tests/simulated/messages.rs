@@ -136,7 +136,7 @@ fn a_buffer_too_small_names_the_size_and_keeps_the_message() {
             let sent = s.post(a, peer, 9, &message);
             assert_eq!(matches!(sent, Sent::Queued(_)), length <= LONGEST_SMALL);
             let outcome = s.wait(|s| s[b].receive(ANY, &mut buffer[1..]));
-            let Err(Error::BufferTooSmall(envelope)) = outcome else { panic!("{outcome:?}") };
+            let Ok(Received::TooLarge(envelope)) = outcome else { panic!("{outcome:?}") };
             assert_eq!((envelope.tag, envelope.size), (9, length as u64));
             assert_eq!(s.land((a, sent, &message), (b, ANY, &mut buffer)), envelope);
             assert!(buffer == message);

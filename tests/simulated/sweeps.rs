@@ -19,6 +19,11 @@ fn any_schedule_of_calls_and_faults_keeps_the_promises() {
 }
 
 #[test]
+fn the_express_paths_leave_the_same_state_as_the_general_ones() {
+    check("schedule", 500, schedule::run_twice);
+}
+
+#[test]
 fn an_admitted_peer_can_harm_only_itself() {
     check("intruder", 3000, intruder::run);
 }

@@ -2,7 +2,7 @@
 
 use core::ffi::c_void;
 
-use sheetbend_core::{Error, Filter, Received, Sent};
+use sheetbend_core::{Filter, Received, Sent};
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
 use crate::argument::*;
@@ -119,11 +119,10 @@ pub unsafe extern "C" fn sheetbend_receive(
         require(filter.flags <= SHEETBEND_FILTER_TAG, SHEETBEND_UNSUPPORTED)?;
         let peer = (filter.peer.id != 0).then(|| filter.peer.into());
         let tag = (filter.flags & SHEETBEND_FILTER_TAG != 0).then_some(filter.tag);
-        let outcome = endpoint.receive(Filter { peer, tag }, buffer);
-        let (envelope, id) = match outcome {
-            Ok(Received::Started(envelope, transfer)) => (envelope, transfer.into()),
-            Ok(Received::Whole(envelope)) | Err(Error::BufferTooSmall(envelope)) => (envelope, 0),
-            Err(error) => return Err(error.into()),
+        let received = endpoint.receive(Filter { peer, tag }, buffer)?;
+        let (envelope, id) = match received {
+            Received::Started(envelope, transfer) => (envelope, transfer.into()),
+            Received::Whole(envelope) | Received::TooLarge(envelope) => (envelope, 0),
         };
         message.set(sheetbend_message {
             size: 0,
@@ -133,7 +132,7 @@ pub unsafe extern "C" fn sheetbend_receive(
             length: envelope.size,
             transfer: sheetbend_transfer { id },
         })?;
-        Ok(outcome.map(drop)?)
+        require(!matches!(received, Received::TooLarge(_)), SHEETBEND_BUFFER_TOO_SMALL)
     })
 }
 

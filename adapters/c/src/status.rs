@@ -224,7 +224,6 @@ impl From<Error> for Code {
             Error::Finished => SHEETBEND_FINISHED,
             Error::Unread => SHEETBEND_UNREAD,
             Error::MessagesOff => SHEETBEND_MESSAGES_OFF,
-            Error::BufferTooSmall(_) => SHEETBEND_BUFFER_TOO_SMALL,
             _ => SHEETBEND_FAILED,
         })
     }

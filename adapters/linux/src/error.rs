@@ -176,7 +176,6 @@ impl From<sheetbend_core::Error> for Error {
         match error {
             Core::Connection(Failure::Peer(cause)) | Core::Peer(cause) => Self::Peer(cause),
             Core::Connection(failure) => Self::Connection(failure),
-            Core::BufferTooSmall(it) => Self::BufferTooSmall { needed: it.size, tag: it.tag },
             Core::WouldBlock => Self::TimedOut,
             other => Self::Refused(other),
         }

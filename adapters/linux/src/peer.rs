@@ -83,13 +83,14 @@ impl Endpoint {
         buffer: &mut [u8],
         check: impl Fn() -> Attempted<()>,
     ) -> Result<Message, Error> {
-        let arrival =
-            self.driver().wait(topic_of(filter), self.0.recv_timeout.get(), |state| match state
-                .start_receive(filter, buffer)
-            {
+        let arrival = self.driver().wait(
+            topic_of(filter),
+            self.0.recv_timeout.get(),
+            |state| match state.start_receive(filter, buffer) {
                 Err(CoreError::WouldBlock) => check().and(Err(CoreError::WouldBlock)),
                 outcome => outcome,
-            })?;
+            },
+        )??;
         if let Some(transfer) = arrival.transfer {
             self.see_through(transfer, |state| state.core.pull(transfer, buffer))?;
         }

@@ -1,5 +1,7 @@
 //! What applications can do with connections.
 
+use core::mem::discriminant;
+
 use super::{Attributes, Discriminator, Failure, Input, Proposal, Purpose, Refusal, Side, State};
 use crate::socket::Settings;
 use crate::storage::Memory;
@@ -197,7 +199,7 @@ impl<M: Memory> Endpoint<'_, M> {
 
     fn expect(&self, connection: ConnectionId, expected: Status) -> Result<(), Error> {
         match self.status(connection)? {
-            status if status == expected => Ok(()),
+            status if discriminant(&status) == discriminant(&expected) => Ok(()),
             Status::Failed(failure) | Status::Broken(failure) => Err(failure.into()),
             _ => Err(Error::WrongState),
         }

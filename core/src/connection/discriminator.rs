@@ -9,25 +9,26 @@ use crate::storage::copy;
 use crate::wire::Text;
 
 /// An opaque name of up to 64 bytes.
-#[derive(Clone, Default, PartialEq, Eq, Hash)]
-#[cfg_attr(feature = "defmt", derive(defmt::Format))]
-pub struct Discriminator(heapless::Vec<u8, { Discriminator::MAX_LENGTH }, u8>);
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Discriminator(Text);
 
 impl Discriminator {
     /// The most bytes in one.
     pub const MAX_LENGTH: usize = 64;
 
     /// The name with no bytes.
-    pub const EMPTY: Self = Self(heapless::Vec::new());
+    pub const EMPTY: Self = Self(Text { length: 0, bytes: [0; _] });
 
     /// The name with these bytes.
     pub fn new(bytes: &[u8]) -> Result<Self, Error> {
-        heapless::Vec::from_slice(bytes).map(Self).map_err(|_| Error::NameTooLong)
+        let mut text = Text::new_zeroed();
+        text.length = copy(&mut text.bytes, bytes) as u8;
+        if bytes.len() <= Self::MAX_LENGTH { Ok(Self(text)) } else { Err(Error::NameTooLong) }
     }
 
     /// Its bytes.
     pub fn as_bytes(&self) -> &[u8] {
-        &self.0
+        self.0.bytes.get(..self.0.length.into()).unwrap_or_default()
     }
 
     pub(super) fn from_wire(text: &Text) -> Option<Self> {
@@ -35,14 +36,25 @@ impl Discriminator {
     }
 
     pub(super) fn to_wire(&self) -> Text {
-        let mut text = Text::new_zeroed();
-        text.length = copy(&mut text.bytes, &self.0) as u8;
-        text
+        self.0
+    }
+}
+
+impl Default for Discriminator {
+    fn default() -> Self {
+        Self::EMPTY
+    }
+}
+
+#[cfg(feature = "defmt")]
+impl defmt::Format for Discriminator {
+    fn format(&self, formatter: defmt::Formatter<'_>) {
+        defmt::write!(formatter, "{=[u8]:a}", self.as_bytes());
     }
 }
 
 impl fmt::Debug for Discriminator {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "\"{}\"", self.0.escape_ascii())
+        write!(formatter, "\"{}\"", self.as_bytes().escape_ascii())
     }
 }

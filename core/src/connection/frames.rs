@@ -1,5 +1,7 @@
 //! What the frames that set up and end connections do on arrival.
 
+use core::mem::discriminant;
+
 use super::{Discriminator, Failure, Input, Purpose, Refusal, Side, State};
 use crate::peer::{Inbound, Label};
 use crate::socket::Violation;
@@ -40,13 +42,17 @@ impl<M: Memory> Endpoint<'_, M> {
     /// An answer always acknowledges its question. A peer that answered without doing so could
     /// make a connection hold more than its share of the pool.
     fn check_turn(&mut self, index: u32, state: State) -> Result<(), Discard> {
-        let slot = self.connections.slot(index).filter(|slot| slot.state == state);
+        let slot = self
+            .connections
+            .slot(index)
+            .filter(|slot| discriminant(&slot.state) == discriminant(&state));
         if slot.ok_or(Discard::StaleConnection)?.unacknowledged > 0 {
             return Err(self.violate(index, Violation::Handshake));
         }
         Ok(())
     }
 
+    #[cold]
     pub(super) fn violate(&mut self, index: u32, violation: Violation) -> Discard {
         self.transition(index, Input::Abandon(Failure::Violation(violation)));
         Discard::Violation
@@ -96,7 +102,7 @@ impl<M: Memory> Endpoint<'_, M> {
                     matches!(slot.state, State::Requesting | State::Waiting)
                 }
                 core::cmp::Ordering::Less => {
-                    slot.state == State::Waiting && slot.unacknowledged == 0
+                    matches!(slot.state, State::Waiting) && slot.unacknowledged == 0
                 }
                 core::cmp::Ordering::Equal => false,
             };
@@ -123,7 +129,7 @@ impl<M: Memory> Endpoint<'_, M> {
     fn handle_accept(&mut self, peer: u32, frame: &Inbound<'_>) -> Result<(), Discard> {
         let terms = *split::<Terms>(self.peers.pool.bytes(frame.body))?.0;
         let is_requesting = |&index: &u32| {
-            self.connections.slot(index).is_some_and(|it| it.state == State::Requesting)
+            self.connections.slot(index).is_some_and(|it| matches!(it.state, State::Requesting))
         };
         let Some(index) = self.connections.target(peer, frame.target).filter(is_requesting) else {
             // Usually a WITHDRAW is on its way already, but the acceptor must not depend on it.

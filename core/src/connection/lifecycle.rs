@@ -195,7 +195,7 @@ impl State {
 /// Whether dialling the same address again could do better.
 fn may_return(cause: Departure) -> bool {
     match cause {
-        Departure::Denied(denial) => denial == Denial::Full,
+        Departure::Denied(denial) => matches!(denial, Denial::Full),
         Departure::Released | Departure::Violation => false,
         _ => true,
     }

@@ -2,6 +2,8 @@
 
 mod api;
 mod discriminator;
+#[cfg(feature = "express")]
+mod express;
 mod frames;
 mod lifecycle;
 mod listener;

@@ -4,6 +4,7 @@
 use super::{ConnectionId, ConnectionSlot, Failure, Purpose, State};
 use crate::peer::{Inbound, Label, Peers};
 use crate::socket::{self, Post, Receipt, Socket, Violation};
+use crate::storage::pool::Frame;
 use crate::storage::{Memory, NONE, copy};
 use crate::wire::{HEADER_SIZE, Kind};
 use crate::{Discard, Endpoint, Error, Reliability};
@@ -14,7 +15,9 @@ impl<M: Memory> Endpoint<'_, M> {
     /// [`Self::commit`] says how much was written.
     #[inline]
     pub fn reserve(&mut self, connection: ConnectionId) -> Result<&mut [u8], Error> {
-        self.connections.resolve_mut(connection)?.reserve(&mut self.peers)
+        let slot = self.connections.resolve_mut(connection)?;
+        slot.check_writable()?;
+        slot.room(&mut self.peers).map(|(_, room)| room).ok_or(Error::WouldBlock)
     }
 
     /// Adds the first `length` reserved bytes to the stream. A buffer leaves when it is full.
@@ -22,27 +25,51 @@ impl<M: Memory> Endpoint<'_, M> {
     pub fn commit(&mut self, connection: ConnectionId, length: usize) -> Result<(), Error> {
         let slot = self.connections.resolve_mut(connection)?;
         slot.check_writable()?;
-        slot.commit(&mut self.peers, connection.index, length).ok_or(Error::WrongState)
+        let room = self.peers.pool.room(slot.open, slot.frame_size);
+        let (frame, _) = room.filter(|(_, room)| length <= room.len()).ok_or(Error::WrongState)?;
+        frame.length += length as u16;
+        if frame.length == slot.frame_size {
+            slot.seal(&mut self.peers, connection.index);
+        }
+        Ok(())
     }
 
     /// Copies in as much of `bytes` as there is room for.
     #[inline]
     pub fn write(&mut self, connection: ConnectionId, bytes: &[u8]) -> Result<usize, Error> {
-        let (slot, peers) = (self.connections.resolve_mut(connection)?, &mut self.peers);
-        socket::write_in_pieces(bytes, |rest| {
-            let length = copy(slot.reserve(peers)?, rest);
-            slot.commit(peers, connection.index, length).map(|()| length).ok_or(Error::WrongState)
-        })
+        express!(self, length = self.write_lone(connection, bytes) => Ok(length));
+        self.write_any(connection, bytes)
+    }
+
+    #[cfg_attr(feature = "express", inline(never))]
+    fn write_any(&mut self, connection: ConnectionId, bytes: &[u8]) -> Result<usize, Error> {
+        let slot = self.connections.resolve_mut(connection)?;
+        if bytes.is_empty() {
+            return Ok(0);
+        }
+        slot.check_writable()?;
+        match slot.write(&mut self.peers, connection.index, bytes) {
+            0 => Err(Error::WouldBlock),
+            length => Ok(length),
+        }
     }
 
     /// Lets a partly filled buffer leave. Its credit is already in hand, so this never waits.
     #[inline]
     pub fn flush(&mut self, connection: ConnectionId) -> Result<(), Error> {
+        express!(self, () = self.flush_lone(connection) => Ok(()));
+        self.flush_any(connection)
+    }
+
+    #[cfg_attr(feature = "express", inline(never))]
+    fn flush_any(&mut self, connection: ConnectionId) -> Result<(), Error> {
         let slot = self.connections.resolve_mut(connection)?;
-        if let (Some(failure), 1..) = (slot.failure()?, self.peers.pool.length(slot.open)) {
-            return Err(failure.into());
+        let has_bytes = self.peers.pool.length(slot.open) > 0;
+        if !slot.is_running() {
+            return slot.failure()?.filter(|_| has_bytes).map_or(Ok(()), |it| Err(it.into()));
+        } else if has_bytes {
+            slot.seal(&mut self.peers, connection.index);
         }
-        slot.seal(&mut self.peers, connection.index);
         Ok(())
     }
 
@@ -64,13 +91,18 @@ impl<M: Memory> Endpoint<'_, M> {
     /// Copies out as much as has arrived and fits. Zero is the end of the stream.
     #[inline]
     pub fn read(&mut self, connection: ConnectionId, buffer: &mut [u8]) -> Result<usize, Error> {
-        let (slot, peers) = (self.connections.resolve_mut(connection)?, &mut self.peers);
-        let length = socket::read_in_pieces(buffer, |rest| {
-            let length = copy(rest, slot.fill_buf(peers)?);
-            slot.consume(peers, length);
-            Ok(length)
-        })?;
-        slot.post_control(peers, connection.index);
+        express!(self, length = self.read_lone(connection, buffer) => Ok(length));
+        self.read_any(connection, buffer)
+    }
+
+    #[cfg_attr(feature = "express", inline(never))]
+    fn read_any(&mut self, connection: ConnectionId, buffer: &mut [u8]) -> Result<usize, Error> {
+        let slot = self.connections.resolve_mut(connection)?;
+        let length = slot.read(&mut self.peers, buffer);
+        if length == 0 && !buffer.is_empty() {
+            slot.check_ended()?;
+        }
+        slot.post_control(&mut self.peers, connection.index);
         Ok(length)
     }
 
@@ -87,9 +119,10 @@ impl<M: Memory> Endpoint<'_, M> {
     /// Flushes, and ends this direction. If the stream has broken, [`Self::poll_drained`] tells
     /// whether that mattered.
     pub fn finish(&mut self, connection: ConnectionId) -> Result<(), Error> {
+        // Bytes that cannot leave are reported as undelivered.
+        let _ = self.flush(connection);
         let slot = self.connections.resolve_mut(connection)?;
         slot.failure()?;
-        slot.seal(&mut self.peers, connection.index);
         slot.socket = slot.socket.finish();
         slot.post_control(&mut self.peers, connection.index);
         Ok(())
@@ -139,31 +172,36 @@ impl<M: Memory> Endpoint<'_, M> {
         let index = self.connections.target(peer, frame.target).ok_or(Discard::StaleConnection)?;
         let slot = self.connections.slot_mut(index).filter(|slot| slot.is_running());
         let slot = slot.ok_or(Discard::StaleConnection)?;
-        match slot.handle_frame(&mut self.peers, frame) {
-            Ok(()) => slot.post_control(&mut self.peers, index),
-            Err(violation) => return Err(self.violate(index, violation)),
-        };
+        if let Err(violation) = slot.handle_frame(&mut self.peers, frame) {
+            return Err(self.violate(index, violation));
+        }
+        slot.post_control(&mut self.peers, index);
         self.connections.changed.push(index);
         Ok(())
     }
 
-    /// One of a connection's frames has been acknowledged.
+    /// `frames` of a connection's frames of data have been acknowledged.
     #[inline]
-    pub(crate) fn handle_connection_sent(
-        &mut self,
-        index: u32,
-        kind: Kind,
-        has_body: bool,
-    ) -> Option<()> {
+    pub(crate) fn handle_data_sent(&mut self, index: u32, frames: u16) -> Option<()> {
         let slot = self.connections.slot_mut(index)?;
-        slot.unacknowledged -= 1;
+        slot.socket = slot.socket.handle_sent(Receipt { data: frames, control: false }).ok()?;
+        self.count_sent(index, frames.into())
+    }
+
+    /// Any other of its frames has.
+    pub(crate) fn handle_connection_sent(&mut self, index: u32, kind: Kind) -> Option<()> {
+        let slot = self.connections.slot_mut(index)?;
         if kind == Kind::STREAM {
-            let receipt = Receipt { data: has_body.into(), control: !has_body };
-            slot.socket = slot.socket.handle_sent(receipt).ok()?;
-            if !has_body {
-                slot.post_control(&mut self.peers, index);
-            }
+            slot.socket = slot.socket.handle_sent(Receipt { data: 0, control: true }).ok()?;
+            slot.post_control(&mut self.peers, index);
         }
+        self.count_sent(index, 1)
+    }
+
+    #[inline]
+    fn count_sent(&mut self, index: u32, frames: u32) -> Option<()> {
+        let slot = self.connections.slot_mut(index)?;
+        slot.unacknowledged -= frames;
         if !slot.is_held {
             return self.reap(index);
         }
@@ -174,12 +212,12 @@ impl<M: Memory> Endpoint<'_, M> {
 
 impl ConnectionSlot {
     #[inline]
-    fn is_running(&self) -> bool {
-        self.state == State::Connected && self.frame_size != 0
+    pub(super) fn is_running(&self) -> bool {
+        matches!(self.state, State::Connected) && self.frame_size != 0
     }
 
     /// Why the stream broke, if it has, or why there is no stream.
-    #[inline]
+    #[cold]
     fn failure(&self) -> Result<Option<Failure>, Error> {
         match self.state {
             State::Connected | State::Broken(_) if self.frame_size == 0 => Err(Error::WrongState),
@@ -190,48 +228,65 @@ impl ConnectionSlot {
         }
     }
 
-    /// How many frames may be posted.
+    /// Fails if the stream takes no more data, or none yet.
     #[inline]
-    fn check_writable(&self) -> Result<u16, Error> {
-        let (failure, frames) = (self.failure()?, self.socket.writable()?);
-        failure.map_or(Ok(frames), |failure| Err(failure.into()))
+    fn check_writable(&self) -> Result<(), Error> {
+        let failure = if self.is_running() { None } else { self.failure()? };
+        self.socket.writable()?;
+        failure.map_or(Ok(()), |failure| Err(failure.into()))
     }
 
+    /// The open buffer of a writable stream, if there is credit for it.
     #[inline]
-    fn reserve<'p, M: Memory>(
+    fn room<'p, M: Memory>(
         &mut self,
         peers: &'p mut Peers<'_, M>,
-    ) -> Result<&'p mut [u8], Error> {
-        if self.check_writable()? == 0 {
-            return Err(Error::WouldBlock);
+    ) -> Option<(&'p mut Frame, &'p mut [u8])> {
+        if self.open == NONE && self.socket.has_room() {
+            self.open = peers.pool.allocate()?;
         }
-        if self.open == NONE {
-            self.open = peers.pool.allocate().ok_or(Error::WouldBlock)?;
-        }
-        peers.pool.room(self.open, self.frame_size.into()).ok_or(Error::WrongState)
+        peers.pool.room(self.open, self.frame_size)
     }
 
     #[inline]
-    fn commit<M: Memory>(
-        &mut self,
-        peers: &mut Peers<'_, M>,
-        index: u32,
-        length: usize,
-    ) -> Option<()> {
-        let frame = peers.pool.frame_mut(self.open)?;
-        let total = u16::try_from(length).ok()?.checked_add(frame.length)?;
-        frame.length = Some(total).filter(|&total| total <= self.frame_size)?;
-        if total == self.frame_size {
-            self.seal(peers, index);
+    fn write<M: Memory>(&mut self, peers: &mut Peers<'_, M>, index: u32, bytes: &[u8]) -> usize {
+        let mut rest = bytes;
+        while !rest.is_empty() {
+            #[cfg(feature = "express")]
+            if let Some(after) = self.write_whole_frames(peers, index, rest) {
+                rest = after;
+                continue;
+            }
+            let Some((frame, room)) = self.room(peers) else { break };
+            let length = copy(room, rest);
+            frame.length += length as u16;
+            rest = rest.get(length..).unwrap_or_default();
+            if frame.length == self.frame_size {
+                self.seal(peers, index);
+            }
         }
-        Some(())
+        bytes.len() - rest.len()
     }
 
+    #[inline]
+    fn read<M: Memory>(&mut self, peers: &mut Peers<'_, M>, buffer: &mut [u8]) -> usize {
+        let (capacity, mut rest) = (buffer.len(), buffer);
+        while let Some(bytes) = self.unread(peers) {
+            if bytes.len() > rest.len() {
+                self.read_offset += copy(rest, bytes) as u16;
+                return capacity;
+            }
+            let (room, after) = rest.split_at_mut_checked(bytes.len()).unwrap_or_default();
+            copy(room, bytes);
+            self.consume_frame(peers);
+            rest = after;
+        }
+        capacity - rest.len()
+    }
+
+    /// Sends the open buffer of a running stream.
     #[inline]
     fn seal<M: Memory>(&mut self, peers: &mut Peers<'_, M>, index: u32) -> Option<()> {
-        if self.state != State::Connected || peers.pool.length(self.open) == 0 {
-            return None;
-        }
         let post;
         (self.socket, post) = self.socket.post_data()?;
         let id = core::mem::replace(&mut self.open, NONE);
@@ -239,7 +294,14 @@ impl ConnectionSlot {
     }
 
     #[inline]
-    fn post_control<M: Memory>(&mut self, peers: &mut Peers<'_, M>, index: u32) -> Option<()> {
+    fn post_control<M: Memory>(&mut self, peers: &mut Peers<'_, M>, index: u32) {
+        if self.socket.has_control() {
+            self.send_control(peers, index);
+        }
+    }
+
+    #[cold]
+    fn send_control<M: Memory>(&mut self, peers: &mut Peers<'_, M>, index: u32) -> Option<()> {
         let post;
         (self.socket, post) = self.socket.poll_control().filter(|_| self.is_running())?;
         let id = peers.pool.allocate_bare()?;
@@ -254,15 +316,19 @@ impl ConnectionSlot {
         id: u32,
         post: Post,
     ) -> Option<()> {
-        let attributes = &self.local.attributes;
-        let label = Label {
-            owner: index,
-            traffic_class: attributes.qos,
-            urgent: post.is_closing() || attributes.reliability == Reliability::Reception,
-            ..Label::new(Kind::STREAM, self.remote_reference, post.control)
-        };
+        let label = self.label(index, post.control);
         self.unacknowledged += 1;
-        peers.send(self.peer, id, label)
+        peers.send(self.peer, id, Label { urgent: label.urgent || post.is_closing(), ..label })
+    }
+
+    #[inline]
+    pub(super) fn label(&self, index: u32, control: u32) -> Label {
+        Label {
+            owner: index,
+            traffic_class: self.local.attributes.qos,
+            urgent: self.local.attributes.reliability == Reliability::Reception,
+            ..Label::new(Kind::STREAM, self.remote_reference, control)
+        }
     }
 
     #[inline]
@@ -275,24 +341,31 @@ impl ConnectionSlot {
         if length > self.frame_size.into() {
             return Err(Violation::Length);
         }
-        let socket = self.socket.handle_frame(length > 0, frame.word)?;
-        if length > 0 && self.socket.is_reading() {
+        let is_kept = length > 0 && self.socket.is_reading();
+        self.socket = self.socket.handle_frame(length > 0, frame.word)?;
+        if is_kept {
             let id = peers.pool.keep(&mut frame.body).ok_or(Violation::Overrun)?;
             peers.pool.push(&mut self.unread, id);
         }
-        self.socket = socket;
         Ok(())
+    }
+
+    /// The next unread bytes, if there are any.
+    #[inline]
+    fn unread<'p, M: Memory>(&self, peers: &'p Peers<'_, M>) -> Option<&'p [u8]> {
+        let body = peers.pool.body(self.unread.head).filter(|_| self.socket.is_reading())?;
+        body.get(self.read_offset.into()..)
+    }
+
+    /// Succeeds if there is nothing to read because the stream has ended.
+    fn check_ended(&self) -> Result<(), Error> {
+        let failure = if self.is_running() { None } else { self.failure()? };
+        if self.socket.is_reading() { Err(socket::pending(failure)) } else { Ok(()) }
     }
 
     #[inline]
     fn fill_buf<'p, M: Memory>(&self, peers: &'p Peers<'_, M>) -> Result<&'p [u8], Error> {
-        let failure = self.failure()?;
-        if !self.socket.is_reading() {
-            return Ok(&[]);
-        }
-        let bytes =
-            peers.pool.body(self.unread.head).and_then(|it| it.get(self.read_offset.into()..));
-        bytes.ok_or(failure.map_or(Error::WouldBlock, Error::from))
+        self.unread(peers).map_or_else(|| self.check_ended().map(|()| &[][..]), Ok)
     }
 
     #[inline]
@@ -302,6 +375,11 @@ impl ConnectionSlot {
             self.read_offset += length as u16;
             return Some(());
         }
+        self.consume_frame(peers)
+    }
+
+    #[inline]
+    fn consume_frame<M: Memory>(&mut self, peers: &mut Peers<'_, M>) -> Option<()> {
         let id = peers.pool.pop(&mut self.unread)?;
         peers.pool.release(id);
         (self.read_offset, self.socket) = (0, self.socket.consume());

@@ -20,6 +20,8 @@ pub(crate) enum Purpose {
 
 /// Room for one connection or one large message.
 #[derive(Clone, Hash)]
+// The fields in use most come first, where Thumb code reaches them with short instructions.
+#[repr(C)]
 pub struct ConnectionSlot {
     pub(crate) state: State,
     /// `None` while the slot is free.
@@ -42,12 +44,6 @@ pub struct ConnectionSlot {
     pub(super) listener: Option<ListenerId>,
     /// The application has not been told of this offer.
     pub(super) is_new: bool,
-    pub(super) address: Address,
-    pub(super) magic: u32,
-    pub(super) name: Discriminator,
-    pub(super) remote_name: Discriminator,
-    pub(crate) local: Side,
-    pub(crate) remote: Side,
 
     pub(super) socket: Socket,
     /// Zero unless the stream has been connected and runs in frames.
@@ -59,40 +55,52 @@ pub struct ConnectionSlot {
     /// A large message's length, and how much of it has been moved.
     pub(crate) size: u64,
     pub(crate) moved: u64,
+
+    pub(super) address: Address,
+    pub(super) magic: u32,
+    pub(super) name: Discriminator,
+    pub(super) remote_name: Discriminator,
+    pub(crate) local: Side,
+    pub(crate) remote: Side,
 }
 
 const UNSET: Settings = Settings::new(1, 1, 1);
 
 impl ConnectionSlot {
     /// A slot to fill storage with.
-    pub const EMPTY: Self = Self {
-        state: State::Unlinked,
-        purpose: None,
-        generation: 0,
-        is_held: false,
-        is_peer_to_peer: false,
-        peer: NONE,
-        previous: NONE,
-        next: NONE,
-        unacknowledged: 0,
-        remote_reference: 0,
-        deadline: Instant::NEVER,
-        listener: None,
-        is_new: false,
-        address: Address { host: [0; 16], port: 0, link: 0, via: 0 },
-        magic: 0,
-        name: Discriminator::EMPTY,
-        remote_name: Discriminator::EMPTY,
-        local: Side::framed(UNSET),
-        remote: Side::framed(UNSET),
-        socket: Socket::new(&UNSET),
-        frame_size: 0,
-        read_offset: 0,
-        open: NONE,
-        unread: List::EMPTY,
-        size: 0,
-        moved: 0,
-    };
+    pub const EMPTY: Self = Self::empty();
+
+    /// As a function it takes less flash than a copy of the constant.
+    const fn empty() -> Self {
+        Self {
+            state: State::Unlinked,
+            purpose: None,
+            generation: 0,
+            is_held: false,
+            is_peer_to_peer: false,
+            peer: NONE,
+            previous: NONE,
+            next: NONE,
+            unacknowledged: 0,
+            remote_reference: 0,
+            deadline: Instant::NEVER,
+            listener: None,
+            is_new: false,
+            address: Address { host: [0; 16], port: 0, link: 0, via: 0 },
+            magic: 0,
+            name: Discriminator::EMPTY,
+            remote_name: Discriminator::EMPTY,
+            local: Side::framed(UNSET),
+            remote: Side::framed(UNSET),
+            socket: Socket::new(&UNSET),
+            frame_size: 0,
+            read_offset: 0,
+            open: NONE,
+            unread: List::EMPTY,
+            size: 0,
+            moved: 0,
+        }
+    }
 }
 
 impl Default for ConnectionSlot {
@@ -116,6 +124,7 @@ pub(crate) struct Connections<'a> {
     pub(super) held: [u32; 3],
     /// A reference is the slot's index in this many bits, under the generation.
     index_bits: u32,
+    index_mask: u32,
 }
 
 impl<'a> Connections<'a> {
@@ -130,24 +139,25 @@ impl<'a> Connections<'a> {
         config: &Config,
         slots: &'a mut [ConnectionSlot],
         carver: &mut Carver<'a>,
-    ) -> Option<Self> {
+    ) -> Self {
         let count = config.connections() as u32;
-        let slots = slots.get_mut(..count as usize)?;
         for (slot, next) in slots.iter_mut().zip(1..) {
             slot.clear();
             slot.next = next;
         }
-        Some(Self {
+        let index_bits = u32::BITS - count.saturating_sub(1).leading_zeros();
+        Self {
             slots,
-            by_peer: carver.fill(config.peers, NONE)?,
-            listeners: carver.fill(config.listeners, Listener::VACANT)?,
-            timers: Timers::new(carver, count)?,
-            changed: Queue::new(carver, count)?,
+            by_peer: carver.fill(config.peers, NONE),
+            listeners: carver.fill(config.listeners, Listener::VACANT),
+            timers: Timers::new(carver, count),
+            changed: Queue::new(carver, count),
             free: 0,
             shares: [config.streams, config.transfers, config.transfers],
             held: [0; 3],
-            index_bits: u32::BITS - count.saturating_sub(1).leading_zeros(),
-        })
+            index_bits,
+            index_mask: !u32::MAX.wrapping_shl(index_bits),
+        }
     }
 
     #[inline]
@@ -182,7 +192,7 @@ impl<'a> Connections<'a> {
     }
 
     pub(super) fn index_in(&self, reference: u32) -> u32 {
-        reference & !u32::MAX.wrapping_shl(self.index_bits)
+        reference & self.index_mask
     }
 
     /// The connection that `peer` means by `reference`. No other peer can name it.
@@ -265,7 +275,7 @@ impl<'a> Connections<'a> {
 impl ConnectionSlot {
     #[inline(never)]
     fn clear(&mut self) {
-        *self = Self::EMPTY;
+        *self = Self::empty();
     }
 
     #[inline]

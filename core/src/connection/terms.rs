@@ -101,22 +101,19 @@ impl Side {
         })
     }
 
-    pub(super) fn to_wire(self, reference: u32) -> Terms {
-        let flag = |is_set, flag| if is_set { flag } else { 0 };
-        Terms {
-            reference: reference.into(),
-            buffer_size: self.settings.buffer_size.into(),
-            window: self.settings.window.into(),
-            credit_batch: self.settings.credit_batch.into(),
-            max_transfer: self.attributes.max_transfer.into(),
-            reliability: self.attributes.reliability as u8,
-            qos: self.attributes.qos,
-            flags: flag(self.attributes.allows_rdma_write, Terms::ALLOWS_RDMA_WRITE)
-                | flag(self.attributes.needs_rdma_write, Terms::NEEDS_RDMA_WRITE)
-                | flag(self.queue_pair.is_some(), Terms::QUEUE_PAIR),
-            reserved: 0,
-            queue_pair: self.queue_pair.unwrap_or_else(QueuePairAddress::new_zeroed),
+    pub(super) fn to_wire(&self, reference: u32) -> Terms {
+        let Self { attributes, settings, queue_pair } = self;
+        let mut terms = Terms::new_zeroed();
+        (terms.reference, terms.buffer_size) = (reference.into(), settings.buffer_size.into());
+        (terms.window, terms.credit_batch) = (settings.window.into(), settings.credit_batch.into());
+        (terms.max_transfer, terms.qos) = (attributes.max_transfer.into(), attributes.qos);
+        terms.reliability = attributes.reliability as u8;
+        terms.flags = (u8::from(attributes.allows_rdma_write) * Terms::ALLOWS_RDMA_WRITE)
+            | (u8::from(attributes.needs_rdma_write) * Terms::NEEDS_RDMA_WRITE);
+        if let Some(queue_pair) = queue_pair {
+            (terms.flags, terms.queue_pair) = (terms.flags | Terms::QUEUE_PAIR, *queue_pair);
         }
+        terms
     }
 
     pub(super) fn check(&self, remote: &Self) -> Result<(), Refusal> {

@@ -4,7 +4,7 @@ use zerocopy::IntoBytes;
 
 use super::lifecycle::Signal;
 use super::{Failure, Input, Purpose, State};
-use crate::peer::{Label, Phase};
+use crate::peer::Label;
 use crate::storage::{Memory, NONE};
 use crate::wire::{Kind, Request};
 use crate::{Departure, Duration, Endpoint, Error, Event, TransferId};
@@ -25,7 +25,7 @@ impl<M: Memory> Endpoint<'_, M> {
             self.signal(index, signal);
         }
         match state {
-            State::Connected if before != state => self.open_stream(index)?,
+            State::Connected if !matches!(before, State::Connected) => self.open_stream(index)?,
             State::Unlinked if matches!(input, Input::Bounced) => {
                 self.connections.timers.arm(index, self.peers.now);
             }
@@ -95,8 +95,7 @@ impl<M: Memory> Endpoint<'_, M> {
         let slot = self.connections.slot(index).filter(|it| it.is_held && it.state.is_pending())?;
         let (now, mut next) = (self.peers.now, slot.deadline);
         if now >= slot.deadline {
-            let is_unanswered =
-                self.peers.slot(slot.peer).is_some_and(|it| it.phase == Phase::Dialing);
+            let is_unanswered = self.peers.slot(slot.peer).is_some_and(|it| it.phase.is_dialing());
             let why = if is_unanswered {
                 Failure::Peer(Departure::Unanswered)
             } else {
@@ -104,7 +103,7 @@ impl<M: Memory> Endpoint<'_, M> {
             };
             return self.transition(index, Input::Abandon(why));
         }
-        if slot.state == State::Unlinked && self.link(index).is_err() {
+        if matches!(slot.state, State::Unlinked) && self.link(index).is_err() {
             next = next.min(now + REDIAL);
         }
         self.connections.timers.arm(index, next);
@@ -117,7 +116,7 @@ impl<M: Memory> Endpoint<'_, M> {
             self.connections.detach(index);
             let is_bounced = self.connections.slot_mut(index).is_some_and(|slot| {
                 core::mem::take(&mut slot.unacknowledged) > 0
-                    && (slot.state, cause) == (State::Requesting, Departure::Restarted)
+                    && matches!((slot.state, cause), (State::Requesting, Departure::Restarted))
             });
             self.transition(
                 index,
@@ -140,6 +139,7 @@ impl<M: Memory> Endpoint<'_, M> {
     }
 
     /// Frees a slot that nothing needs any more.
+    #[cold]
     pub(super) fn reap(&mut self, index: u32) -> Option<()> {
         let purpose = self.connections.slot(index)?.purpose;
         self.connections.reap(index)?;

@@ -72,12 +72,12 @@ impl<'a> Mailboxes<'a> {
         Carver::size::<Mailbox>(peers) + 2 * Queue::size(peers)
     }
 
-    pub(crate) fn new(carver: &mut Carver<'a>, peers: u32) -> Option<Self> {
-        Some(Self {
-            by_peer: carver.fill(peers, Mailbox::EMPTY)?,
-            occupied: Queue::new(carver, peers)?,
-            starved: Queue::new(carver, peers)?,
-        })
+    pub(crate) fn new(carver: &mut Carver<'a>, peers: u32) -> Self {
+        Self {
+            by_peer: carver.fill(peers, Mailbox::EMPTY),
+            occupied: Queue::new(carver, peers),
+            starved: Queue::new(carver, peers),
+        }
     }
 
     #[inline]

@@ -42,6 +42,8 @@ pub enum Received {
     Whole(Envelope),
     /// It is large. Call [`Endpoint::pull`] with the same buffer until that ends.
     Started(Envelope, TransferId),
+    /// It does not fit in the buffer, and is kept for another receive.
+    TooLarge(Envelope),
 }
 
 /// Where a record is in a mailbox.
@@ -132,7 +134,7 @@ impl<M: Memory> Endpoint<'_, M> {
         let size = announcement.map_or(body.len() as u64, |it| it.size.get());
         let envelope = Envelope { peer: self.peers.id(peer)?, tag: record.tag.get(), size };
         if size > buffer.len() as u64 {
-            return Some(Err(Error::BufferTooSmall(envelope)));
+            return Some(Ok(Received::TooLarge(envelope)));
         }
         let received = match announcement {
             None => {

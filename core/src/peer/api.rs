@@ -1,7 +1,7 @@
 //! What applications can do with peers.
 
 use super::lifecycle::Phase;
-use super::rtt::from_ticks;
+use super::timing::from_ticks;
 use crate::storage::Memory;
 use crate::{Address, Counters, Departure, Duration, Endpoint, Error, Instant};
 

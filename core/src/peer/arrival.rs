@@ -1,24 +1,17 @@
 //! What a packet from an established peer does.
 
 use zerocopy::IntoBytes;
+use zerocopy::network_endian::U32;
 
-use super::congestion::Timing;
 use super::lifecycle::{Departure, Input, Phase};
 use super::receiver::Owed;
-use super::rtt::{stamp, to_ticks};
 use super::sender::Completed;
-use super::{Notice, Peers, reply_share};
+use super::timing::{coarse, stamp};
+use super::{Notice, Peers};
 use crate::storage::pool::Body;
 use crate::storage::{Memory, copy};
-use crate::wire::{HEADER_SIZE, Header, Kind, MAX_RANGES, Packet, elements};
-use crate::{Address, Discard, Duration, Instant};
-
-/// What the layers above must do about a packet.
-pub(crate) struct Arrival {
-    pub(crate) completed: Completed,
-    /// It is a frame, and the next in order.
-    pub(crate) deliver: bool,
-}
+use crate::wire::{HEADER_SIZE, Header, Kind, MAX_RANGES, Packet, Range, elements, split};
+use crate::{Address, Discard, Instant};
 
 /// A frame, in order.
 pub(crate) struct Inbound<'d> {
@@ -28,85 +21,109 @@ pub(crate) struct Inbound<'d> {
     pub(crate) body: Body<'d>,
 }
 
-impl<M: Memory> Peers<'_, M> {
-    /// The established peer that `header` is from.
+impl<'d> Inbound<'d> {
     #[inline]
-    pub(crate) fn sender_of(&self, from: &Address, header: &Header) -> Option<u32> {
+    pub(crate) fn new(header: &Header, body: &'d [u8]) -> Self {
+        let (target, word) = (header.target.get(), header.word.get());
+        Self { kind: header.kind, target, word, body: Body::Lent(body) }
+    }
+}
+
+impl<M: Memory> Peers<'_, M> {
+    /// The established peer that `datagram` is from, with its header and body.
+    #[inline]
+    pub(crate) fn sender_of<'d>(
+        &self,
+        from: &Address,
+        datagram: &'d [u8],
+    ) -> Option<(u32, &'d Header, &'d [u8])> {
+        let (header, body) = split::<Header>(datagram).ok()?;
         let index = header.route.slot.get();
         let slot = self.slot(index)?;
         (slot.route.token == header.route.token
             && slot.phase.is_established()
-            && header.kind != Kind::RESET
+            && (header.kind.is_frame() || header.kind.is_routed() && header.kind != Kind::RESET)
             && slot.address.matches(from))
-        .then_some(index)
+        .then_some((index, header, body))
+    }
+
+    /// Checks a packet's size, and gives the ranges in it.
+    pub(crate) fn admit<'d>(
+        &mut self,
+        index: u32,
+        header: &Header,
+        body: &'d [u8],
+    ) -> Result<&'d [Range], Discard> {
+        if self.slot(index).is_some_and(|slot| matches!(slot.phase, Phase::Unconfirmed)) {
+            self.apply(index, Input::Heard);
+        }
+        let ranges = if header.kind == Kind::ACK { elements(body) } else { &[] };
+        let fits = self.slot(index).is_some_and(|it| HEADER_SIZE + body.len() <= it.mtu.into());
+        if fits && ranges.len() <= MAX_RANGES { Ok(ranges) } else { Err(Discard::Malformed) }
     }
 
     #[inline]
-    pub(crate) fn handle_routed(
+    pub(crate) fn handle_acknowledgement(
+        &mut self,
+        index: u32,
+        packet: (&Header, &[Range]),
+    ) -> Result<Completed, Discard> {
+        let (now, timing) = (self.now, &self.timing);
+        let slot = self.slots.get_mut(index as usize).ok_or(Discard::Stranger)?;
+        let completed =
+            slot.sender.handle_acknowledgement(&mut self.pool, packet, (stamp(now), timing))?;
+        if completed.count > 0 {
+            if slot.sender.outstanding() == 0 {
+                slot.resend_at = Instant::NEVER;
+            } else {
+                slot.progress_at = coarse(now);
+                slot.restart_timer(now, timing);
+                self.timers.arm(index, slot.resend_at);
+            }
+        }
+        if slot.sender.allowance() > 0 {
+            self.ready.push(index);
+        }
+        Ok(completed)
+    }
+
+    /// Takes any packet, and says whether it is a frame to deliver now.
+    pub(crate) fn take(
         &mut self,
         index: u32,
         header: &Header,
         body: &[u8],
-    ) -> Result<Arrival, Discard> {
-        if self.slot(index).is_some_and(|slot| slot.phase == Phase::Unconfirmed) {
-            self.apply(index, Input::Heard);
-        }
-        if let Some(counters) = self.counters.by_peer.get_mut(index as usize) {
-            counters.receive(HEADER_SIZE + body.len());
-        }
-        let (now, config) = (self.now, &self.config);
+    ) -> Result<bool, Discard> {
         let slot = self.slots.get_mut(index as usize).ok_or(Discard::Stranger)?;
-        let ranges = if header.kind == Kind::ACK { elements(body) } else { &[] };
-        if HEADER_SIZE + body.len() > slot.mtu.into() || ranges.len() > MAX_RANGES {
-            return Err(Discard::Malformed);
-        }
-        let timing = Timing {
-            now: stamp(now),
-            target_delay: to_ticks(config.target_delay),
-            timer_slack: to_ticks(config.timer_slack),
-        };
-        let completed =
-            slot.sender.handle_acknowledgement(&mut self.pool, (header, ranges), timing)?;
-        slot.heard_at = now;
-        if completed.count > 0 {
-            slot.progress_at = now;
-            if slot.sender.outstanding() == 0 {
-                slot.resend_at = Instant::NEVER;
-            } else {
-                slot.restart_timer(now, config);
-                self.timers.arm(index, slot.resend_at);
-            }
-        }
-
-        let mut deliver = false;
-        if header.kind.is_frame() {
-            let can_refuse = slot.replies < reply_share(config);
-            let storage = (&mut self.pool, &mut self.spare);
-            match slot.receiver.handle_frame(storage, (header, body), (stamp(now), can_refuse)) {
-                Ok(is_next) => deliver = is_next,
-                Err(reason) => self.counters.discard_from(index, reason),
-            }
-            if slot.receiver.owed == Owed::Soon {
-                self.timers
-                    .arm(index, now + Duration::from_nanos(config.timer_slack.as_nanos() / 4));
-            }
-        }
-        if slot.has_work() {
-            self.ready.push(index);
-        }
+        slot.heard_at = self.now;
+        // A request is taken only when there is room to refuse it. Until then its sender repeats it.
+        let is_put_off =
+            header.kind == Kind::REQUEST && slot.receiver.replies >= self.spare.reply_share;
         match header.kind {
-            Kind::PONG if slot.pinging => {
+            kind if kind.is_frame() && slot.receiver.is_next(header) && !is_put_off => {
+                match slot.receiver.take_next(header, stamp(self.now)) {
+                    Some(Owed::Now) => self.ready.push(index),
+                    Some(_) => self.timers.arm(index, self.now + self.timing.acknowledgement_delay),
+                    None => {}
+                }
+                return Ok(true);
+            }
+            kind if kind.is_frame() => {
+                self.ready.push(index);
+                let storage = (&mut self.pool, &mut self.spare);
+                slot.receiver.set_aside(storage, (header, body), stamp(self.now))?;
+            }
+            Kind::PONG if slot.sender.pinging => {
                 let sent = u64::from(header.target.get()) << 32 | u64::from(header.word.get());
-                slot.pong =
-                    (now - Instant::from_nanos(sent)).as_nanos().min(u32::MAX.into()) as u32;
-                slot.pinging = false;
+                let round_trip = self.now - Instant::from_nanos(sent);
+                slot.pong = u32::try_from(round_trip.as_nanos()).unwrap_or(u32::MAX);
+                slot.sender.pinging = false;
                 self.notify(index, Notice::Pong);
             }
             Kind::ACK | Kind::PING | Kind::PONG => {}
-            kind if kind.is_frame() => {}
-            _ => self.counters.discard_from(index, Discard::UnknownKind),
+            _ => return Err(Discard::UnknownKind),
         }
-        Ok(Arrival { completed, deliver })
+        Ok(false)
     }
 
     /// The frame that came early and is now next. The caller must release or keep its body.
@@ -120,39 +137,38 @@ impl<M: Memory> Peers<'_, M> {
     }
 
     pub(crate) fn handle_end(&mut self, index: u32) -> Option<()> {
-        self.slots.get_mut(index as usize)?.ended = true;
+        self.slots.get_mut(index as usize)?.receiver.has_ended = true;
         self.depart(index, Departure::Ended)
     }
 
-    /// The reply that a packet from a peer calls for at once.
+    /// Stages the reply that a packet from a peer calls for at once.
     #[inline]
-    pub(crate) fn reply_to(&self, index: u32, header: &Header) -> Option<Header> {
+    pub(crate) fn reply_to(&mut self, index: u32, header: &Header) -> Option<usize> {
         let slot = self.slot(index)?;
-        if slot.ended {
-            Some(slot.header(Kind::ACK, self.now))
+        if slot.receiver.has_ended {
+            self.stage_header(index, Kind::ACK, [U32::ZERO; 2])
         } else if header.kind == Kind::PING {
-            let Header { target, word, .. } = *header;
-            Some(Header { target, word, ..slot.header(Kind::PONG, self.now) })
+            self.stage_header(index, Kind::PONG, [header.target, header.word])
         } else {
             None
         }
     }
 
-    /// Handles a packet that leads to no established peer, and returns the reply.
-    pub(crate) fn handle_stray(&mut self, from: &Address, header: &Header) -> Option<Header> {
+    /// Handles a packet that leads to no established peer, and stages the reply.
+    pub(crate) fn handle_stray(&mut self, from: &Address, header: &Header) -> Option<usize> {
         if header.kind == Kind::RESET && self.handle_bounce(from, header, Departure::Restarted) {
             return None;
         }
         self.counters.total.discard(Discard::Stranger);
-        let slot = self.slot(header.route.slot.get());
-        match slot.filter(|slot| slot.address.matches(from)) {
+        let index = header.route.slot.get();
+        match self.slot(index).filter(|slot| slot.address.matches(from)) {
             _ if header.kind == Kind::RESET => None,
             // It may have overtaken its WELCOME.
-            Some(slot) if slot.phase == Phase::Dialing => None,
-            Some(slot) if slot.ended && slot.route.token == header.route.token => {
-                header.kind.is_frame().then(|| slot.header(Kind::ACK, self.now))
+            Some(slot) if slot.phase.is_dialing() => None,
+            Some(slot) if slot.receiver.has_ended && slot.route.token == header.route.token => {
+                self.reply_to(index, header).filter(|_| header.kind.is_frame())
             }
-            _ => Some(Header { kind: Kind::RESET, ..*header }),
+            _ => Some(self.stage(&Header { kind: Kind::RESET, ..*header })),
         }
     }
 
@@ -164,11 +180,7 @@ impl<M: Memory> Peers<'_, M> {
             }
             Packet::Handshake(hello) if hello.preamble.kind == Kind::HELLO => {
                 let index = hello.from.slot.get();
-                self.slot(index).filter(|slot| {
-                    slot.phase == Phase::Dialing
-                        && slot.token == hello.from.token.get()
-                        && slot.address.matches(to)
-                })?;
+                self.slot_with(hello.from, to).filter(|slot| slot.phase.is_dialing())?;
                 self.depart(index, Departure::Vanished)
             }
             _ => None,
@@ -184,10 +196,26 @@ impl<M: Memory> Peers<'_, M> {
         self.find(address).filter(was_sent_to).and_then(|index| self.depart(index, cause)).is_some()
     }
 
-    /// Keeps `packet` until the next one, for the caller to send.
+    /// Keeps `packet` until the next one, and gives its length.
     #[inline]
-    pub(crate) fn stage(&mut self, packet: &(impl IntoBytes + zerocopy::Immutable)) -> &[u8] {
-        let length = copy(&mut self.scratch, packet.as_bytes());
-        self.scratch.get(..length).unwrap_or_default()
+    pub(crate) fn stage(&mut self, packet: &(impl IntoBytes + zerocopy::Immutable)) -> usize {
+        copy(&mut self.scratch, packet.as_bytes())
+    }
+
+    /// The same for a packet to peer `index` that is not a frame.
+    pub(super) fn stage_header(
+        &mut self,
+        index: u32,
+        kind: Kind,
+        [target, word]: [U32; 2],
+    ) -> Option<usize> {
+        let header = Header { target, word, ..self.slot(index)?.header(kind, self.now) };
+        Some(self.stage(&header))
+    }
+
+    /// The packet that was staged.
+    #[inline]
+    pub(crate) fn staged(&self, length: usize) -> Option<&[u8]> {
+        self.scratch.get(..length)
     }
 }

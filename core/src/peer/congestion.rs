@@ -9,6 +9,7 @@
 
 use super::rtt::Rtt;
 use super::sequence::{Sequence, Serial};
+use super::timing::Timing;
 
 /// One frame, in the window's fixed point.
 const FRAME: u32 = 1 << 16;
@@ -50,14 +51,8 @@ pub(super) struct Feedback {
     pub(super) round_trip: u32,
     pub(super) echo: Serial,
     pub(super) next_serial: Serial,
-}
-
-/// The stamp of an acknowledgement's arrival, and the endpoint's timing in ticks.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Timing {
+    /// The stamp of its arrival.
     pub(super) now: u32,
-    pub(super) target_delay: u32,
-    pub(super) timer_slack: u32,
 }
 
 impl Congestion {
@@ -67,7 +62,8 @@ impl Congestion {
     /// How many frames may be in flight.
     #[inline]
     pub(super) fn frames(self) -> u32 {
-        self.window.div_ceil(FRAME)
+        // It is never zero.
+        (self.window - 1) / FRAME + 1
     }
 
     /// Whether loss has left so few frames in flight that one more is likely to be the last.
@@ -81,37 +77,42 @@ impl Congestion {
         self.window == SMALLEST
     }
 
-    /// The ticks to wait after sending `sent` frames.
+    /// The ticks to wait after sending `sent` frames, if there is a wait.
     #[inline]
-    pub(super) fn pause(self, sent: u32, in_flight: u32, rtt: Rtt) -> u64 {
+    pub(super) fn pause(self, sent: u32, in_flight: u32, rtt: Rtt) -> Option<u64> {
         let round_trip = match self.window {
             // So few acknowledgements come that they cannot clock a fraction of a frame.
             window if window < 2 * FRAME => rtt.smoothed,
             // Twice the window's rate only breaks up bursts.
             _ if in_flight > BURST => rtt.minimum.min(rtt.smoothed) / 2,
-            _ => return 0,
+            _ => return None,
         };
-        divide(u64::from(sent) * u64::from(round_trip) * u64::from(FRAME), self.window)
+        Some(divide(u64::from(sent) * u64::from(round_trip) * u64::from(FRAME), self.window))
     }
 
-    #[inline]
-    pub(super) fn handle_feedback(mut self, feedback: Feedback, rtt: Rtt, timing: Timing) -> Self {
+    #[cfg_attr(feature = "express", inline(always))]
+    pub(super) fn handle_feedback(mut self, feedback: Feedback, rtt: Rtt, timing: &Timing) -> Self {
         if self.state == State::Fenced && feedback.echo.since(self.fence) >= 0 {
             self.state = State::Steady;
         }
-        let queueing = feedback.round_trip.saturating_sub(rtt.minimum);
         let is_used = 2 * feedback.in_flight >= self.frames();
         if !feedback.any_lost && !is_used {
             // A sender that leaves its window unused neither caused the delay nor needs more.
             return Self { late_since: 0, ..self };
         }
+        self.adjust(feedback, rtt, timing)
+    }
+
+    #[inline]
+    fn adjust(self, feedback: Feedback, rtt: Rtt, timing: &Timing) -> Self {
+        let queueing = feedback.round_trip.saturating_sub(rtt.minimum);
         let excess = match queueing.saturating_sub(self.scaled(timing.target_delay)) {
             // Delay within the path's own jitter is poor evidence of a queue.
             _ if feedback.any_lost => queueing.saturating_sub(rtt.jitter()).max(queueing / 8),
             0 => return Self { late_since: 0, ..self.grow(feedback, queueing) },
-            _ if self.late_since == 0 => return Self { late_since: timing.now | 1, ..self },
-            _ if timing.now.wrapping_sub(self.late_since & !1)
-                < timing.timer_slack.saturating_add(feedback.round_trip) =>
+            _ if self.late_since == 0 => return Self { late_since: feedback.now | 1, ..self },
+            _ if feedback.now.wrapping_sub(self.late_since & !1)
+                < timing.slack.saturating_add(feedback.round_trip) =>
             {
                 return self;
             }
@@ -199,9 +200,11 @@ mod tests {
                 round_trip,
                 echo: serial,
                 next_serial: serial,
+                now,
             };
-            let timing = Timing { now, target_delay: 1000, timer_slack: 4000 };
-            congestion = congestion.handle_feedback(feedback, rtt, timing);
+            let timing =
+                Timing { target_delay: 1000, slack: 4000, ..Timing::new(&crate::Config::HOST) };
+            congestion = congestion.handle_feedback(feedback, rtt, &timing);
         }
         congestion.frames()
     }

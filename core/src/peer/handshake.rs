@@ -13,11 +13,11 @@
 use subtle::ConstantTimeEq;
 use zerocopy::{FromZeros, IntoBytes};
 
-use super::Peers;
-use super::lifecycle::{Denial, Departure, Input, Phase};
+use super::lifecycle::{Denial, Departure, Input};
 use super::receiver::Owed;
 use super::secret::Purpose;
-use crate::storage::Memory;
+use super::{PeerSlot, Peers};
+use crate::storage::{Memory, NONE};
 use crate::wire::{Cookie, Handshake, Kind, Preamble, Route, VERSION};
 use crate::{Address, Config, Discard};
 
@@ -25,25 +25,21 @@ use crate::{Address, Config, Discard};
 const EPOCH_SHIFT: u32 = 32;
 
 impl<M: Memory> Peers<'_, M> {
-    /// Returns the reply, if there is one.
+    /// Stages the reply, if there is one.
     pub(crate) fn handle_handshake(
         &mut self,
         from: &Address,
         packet: &Handshake,
-    ) -> Result<Option<Handshake>, Discard> {
+    ) -> Result<Option<usize>, Discard> {
         let kind = packet.preamble.kind;
         if kind == Kind::HELLO {
             return self.handle_hello(from, packet);
         }
         let index = packet.to.slot.get();
-        let slot = self.slot(index).ok_or(Discard::Stranger)?;
-        if slot.token != packet.to.token.get()
-            || !slot.address.matches(from)
-            || packet.nonce.get() != self.nonce(packet.to)
-        {
-            return Err(Discard::Stranger);
-        }
-        if slot.phase != Phase::Dialing {
+        let slot = self
+            .slot_with(packet.to, from)
+            .filter(|_| packet.nonce.get() == self.draw(Purpose::Nonce, index));
+        if !slot.ok_or(Discard::Stranger)?.phase.is_dialing() {
             return Err(Discard::Duplicate);
         }
         let denial = if kind == Kind::DENIAL {
@@ -51,7 +47,7 @@ impl<M: Memory> Peers<'_, M> {
         } else if packet.preamble.version != VERSION {
             Denial::Version
         } else if kind == Kind::CHALLENGE {
-            return Ok(self.hello(index, packet.cookie));
+            return Ok(Some(self.hello(index, &packet.cookie)));
         } else if let Err(denial) = self.check_key(packet) {
             denial
         } else {
@@ -67,23 +63,27 @@ impl<M: Memory> Peers<'_, M> {
         &mut self,
         from: &Address,
         hello: &Handshake,
-    ) -> Result<Option<Handshake>, Discard> {
+    ) -> Result<Option<usize>, Discard> {
         if hello.preamble.version != VERSION {
             return Ok(self.turn_away(hello, Denial::Version, Discard::Version));
         }
         check_mtu(hello)?;
         let known = self.find(from);
-        let is_repeat = known.and_then(|index| self.slot(index)).is_some_and(|slot| {
-            slot.phase.is_established()
+        let (index, slot) = (known.unwrap_or(NONE), known.and_then(|index| self.slot(index)));
+        let (is_self, is_dialing) =
+            slot.map_or((false, false), |it| (it.is_self, it.phase.is_dialing()));
+        let is_repeat = slot.is_some_and(|slot| {
+            !is_dialing
                 && (slot.incarnation, slot.route)
-                    == (hello.incarnation.get(), slot.pair(hello.from))
+                    == (hello.incarnation.get(), self.pair(index, hello.from))
         });
         if !is_repeat && !self.has_good_cookie(from, hello) {
             if hello.cookie != Cookie::new_zeroed() {
                 self.counters.total.discard(Discard::BadCookie);
             }
-            let cookie = self.cookie(from, hello, self.epoch());
-            return Ok(Some(Handshake { cookie, ..reply(Kind::CHALLENGE, hello) }));
+            let mut challenge = reply(Kind::CHALLENGE, hello);
+            challenge.cookie = self.cookie(from, hello, self.epoch());
+            return Ok(Some(self.stage(&challenge)));
         }
         if let Err(denial) = self.check_key(hello) {
             return Ok(self.turn_away(hello, denial, Discard::BadKey));
@@ -91,13 +91,12 @@ impl<M: Memory> Peers<'_, M> {
         // Anyone who is dialled can send this endpoint's own proof back to it.
         let is_own_proof =
             hello.flags & Handshake::KEYED != 0 && hello.incarnation.get() == self.incarnation;
-        if is_own_proof && !known.and_then(|index| self.slot(index)).is_some_and(|it| it.is_self) {
+        if is_own_proof && !is_self {
             return Ok(self.turn_away(hello, Denial::OwnProof, Discard::BadKey));
         }
 
-        let is_dialing = |index| self.slot(index).is_some_and(|it| it.phase == Phase::Dialing);
         let index = match known {
-            Some(index) if is_repeat || is_dialing(index) => Some(index),
+            Some(index) if is_repeat || is_dialing => Some(index),
             Some(old) => {
                 self.depart(old, Departure::Restarted);
                 // The old slot will be free by the time the greeting is repeated.
@@ -111,12 +110,12 @@ impl<M: Memory> Peers<'_, M> {
         if !is_repeat {
             self.establish(index, from, hello, Input::Greeted);
         }
-        Ok(self.introduce(index, reply(Kind::WELCOME, hello)))
+        Ok(Some(self.introduce(index, &mut reply(Kind::WELCOME, hello))))
     }
 
-    fn turn_away(&mut self, hello: &Handshake, denial: Denial, why: Discard) -> Option<Handshake> {
+    fn turn_away(&mut self, hello: &Handshake, denial: Denial, why: Discard) -> Option<usize> {
         self.counters.total.discard(why);
-        Some(deny(hello, denial))
+        Some(self.stage(&deny(hello, denial)))
     }
 
     fn establish(
@@ -128,8 +127,9 @@ impl<M: Memory> Peers<'_, M> {
     ) -> Option<()> {
         let admissions = &mut self.bucket(from)?.admissions;
         *admissions = admissions.wrapping_add(1);
+        let route = self.pair(index, packet.from);
         let slot = self.slots.get_mut(index as usize)?;
-        (slot.address, slot.route, slot.heard_at) = (*from, slot.pair(packet.from), self.now);
+        (slot.address, slot.route, slot.heard_at) = (*from, route, self.now);
         (slot.incarnation, slot.name) = (packet.incarnation.get(), packet.name.get());
         slot.mtu = self.config.mtu.min(packet.mtu.get());
         slot.message_frames = self.config.message_frames.min(packet.message_frames.get());
@@ -140,37 +140,48 @@ impl<M: Memory> Peers<'_, M> {
         self.apply(index, input).map(drop)
     }
 
-    pub(super) fn hello(&self, index: u32, cookie: Cookie) -> Option<Handshake> {
-        let nonce = self.nonce(self.route(index)?).into();
-        let preamble = Preamble::new(Kind::HELLO);
-        self.introduce(index, Handshake { preamble, nonce, cookie, ..Handshake::new_zeroed() })
+    pub(super) fn hello(&mut self, index: u32, cookie: &Cookie) -> usize {
+        let mut packet = Handshake::new_zeroed();
+        (packet.preamble, packet.cookie) = (Preamble::new(Kind::HELLO), *cookie);
+        packet.nonce = self.draw(Purpose::Nonce, index).into();
+        self.introduce(index, &mut packet)
     }
 
-    /// Fills in what `packet` says about this endpoint, and signs it.
-    fn introduce(&self, index: u32, packet: Handshake) -> Option<Handshake> {
-        let mut packet = Handshake {
-            mtu: self.config.mtu.into(),
-            from: self.route(index)?,
-            incarnation: self.incarnation.into(),
-            name: self.config.name.into(),
-            message_frames: self.config.message_frames.into(),
-            flags: Handshake::KEYED,
-            ..packet
-        };
-        match self.proof(&packet) {
+    /// Fills in what `packet` says about this endpoint, signs it and stages it.
+    fn introduce(&mut self, index: u32, packet: &mut Handshake) -> usize {
+        packet.from = Route { slot: index.into(), token: self.token(index).into() };
+        (packet.incarnation, packet.name) = (self.incarnation.into(), self.config.name.into());
+        (packet.mtu, packet.flags) = (self.config.mtu.into(), Handshake::KEYED);
+        packet.message_frames = self.config.message_frames.into();
+        match self.proof(packet) {
             Some(proof) => packet.proof = proof,
             None => packet.flags = 0,
         }
-        Some(packet)
+        self.stage(packet)
     }
 
-    fn route(&self, index: u32) -> Option<Route> {
-        Some(Route { slot: index.into(), token: self.slot(index)?.token.into() })
+    /// A random value for this use of a slot.
+    fn draw(&self, purpose: Purpose, index: u32) -> u64 {
+        let generation = self.slot(index).map_or(0, |slot| slot.generation);
+        self.secret.derive(purpose, &[[index, generation].as_bytes()])
     }
 
-    fn nonce(&self, route: Route) -> u64 {
-        let generation = self.slot(route.slot.get()).map_or(0, |slot| slot.generation);
-        self.secret.derive(Purpose::Nonce, &[route.as_bytes(), generation.as_bytes()])
+    /// What the peer must quote in the handshake.
+    fn token(&self, index: u32) -> u32 {
+        self.draw(Purpose::Token, index) as u32
+    }
+
+    /// The slot that gave `route` to `address` in a handshake.
+    pub(super) fn slot_with(&self, route: Route, address: &Address) -> Option<&PeerSlot> {
+        let index = route.slot.get();
+        self.slot(index)
+            .filter(|it| it.address.matches(address) && route.token == self.token(index))
+    }
+
+    /// The route to a peer that gave `theirs` in its handshake. The token depends on both ends,
+    /// since one greeting can be welcomed twice, and only one of those peers may be heard.
+    fn pair(&self, index: u32, theirs: Route) -> Route {
+        Route { token: theirs.token.get().wrapping_add(self.token(index)).into(), ..theirs }
     }
 
     fn epoch(&self) -> u32 {

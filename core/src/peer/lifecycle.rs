@@ -141,6 +141,10 @@ impl Phase {
         matches!(self, Self::Unconfirmed | Self::Open | Self::Ending)
     }
 
+    pub(crate) fn is_dialing(self) -> bool {
+        matches!(self, Self::Dialing)
+    }
+
     pub(super) fn is_live(self) -> bool {
         !matches!(self, Self::Free | Self::Gone(_))
     }

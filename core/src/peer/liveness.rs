@@ -3,6 +3,7 @@
 use super::Peers;
 use super::lifecycle::{Departure, Phase};
 use super::receiver::Owed;
+use super::timing::from_coarse;
 use crate::Instant;
 use crate::storage::Memory;
 
@@ -21,11 +22,11 @@ impl<M: Memory> Peers<'_, M> {
     }
 
     fn tick(&mut self, index: u32) -> Option<()> {
-        let (now, timeout, keepalive) = (self.now, self.config.timeout, self.config.keepalive());
+        let (now, timeout, keepalive) = (self.now, self.config.timeout, self.timing.keepalive());
         let slot = self.slots.get_mut(index as usize).filter(|slot| slot.phase.is_live())?;
         let stalls_at = match slot.sender.outstanding() {
             0 => Instant::NEVER,
-            _ => slot.progress_at + timeout,
+            _ => from_coarse(slot.progress_at, now) + timeout,
         };
         let expires_at = stalls_at.min(slot.heard_at + timeout);
         if now >= expires_at {
@@ -37,9 +38,9 @@ impl<M: Memory> Peers<'_, M> {
         if now >= slot.resend_at {
             // The transmission restarts it.
             slot.resend_at = Instant::NEVER;
-            if slot.phase == Phase::Dialing {
+            if slot.phase.is_dialing() {
                 slot.sender.backoff = slot.sender.backoff.saturating_add(1);
-                slot.call_due = true;
+                slot.sender.call_due = true;
             } else if slot.sender.is_at_end(&self.pool) && slot.sender.backoff >= END_RESENDS {
                 return self.depart(index, Departure::Released);
             } else {
@@ -51,9 +52,9 @@ impl<M: Memory> Peers<'_, M> {
         }
 
         let mut pings_at = slot.heard_at + keepalive;
-        if now >= pings_at || slot.pinging {
-            slot.call_due |= matches!(slot.phase, Phase::Open | Phase::Ending);
-            pings_at = now + self.config.retry_interval();
+        if now >= pings_at || slot.sender.pinging {
+            slot.sender.call_due |= matches!(slot.phase, Phase::Open | Phase::Ending);
+            pings_at = now + self.timing.between_pings();
         }
         self.timers.arm(index, expires_at.min(pings_at).min(slot.resend_at));
         self.ready.push(index);
@@ -62,10 +63,10 @@ impl<M: Memory> Peers<'_, M> {
 
     pub(super) fn ping(&mut self, index: u32) -> Option<()> {
         let slot = self.slots.get_mut(index as usize)?;
-        slot.pinging = true;
-        slot.call_due |= slot.phase.is_established();
+        slot.sender.pinging = true;
+        slot.sender.call_due |= slot.phase.is_established();
         self.ready.push(index);
-        self.timers.arm(index, self.now + self.config.retry_interval());
+        self.timers.arm(index, self.now + self.timing.between_pings());
         Some(())
     }
 }

@@ -4,6 +4,8 @@
 mod api;
 mod arrival;
 mod congestion;
+#[cfg(feature = "express")]
+mod express;
 mod handshake;
 mod lifecycle;
 mod liveness;
@@ -14,23 +16,26 @@ mod sender;
 mod sequence;
 mod slot;
 mod table;
+mod timing;
 mod transmit;
 
 use core::hash::{Hash, Hasher};
 
 pub use api::{PeerId, PeerInfo};
-pub(crate) use arrival::{Arrival, Inbound};
+pub(crate) use arrival::Inbound;
 pub(crate) use handshake::deny;
 pub(crate) use lifecycle::Phase;
 pub use lifecycle::{Denial, Departure};
+pub(crate) use sender::Completed;
 pub use slot::PeerSlot;
 pub use transmit::Transmit;
 
 use self::receiver::Spare;
 use self::secret::{Purpose, Secret};
 use self::table::Bucket;
+use self::timing::Timing;
 use crate::counters::Ledger;
-use crate::storage::pool::{List, Pool};
+use crate::storage::pool::{Frame, List, Pool};
 use crate::storage::queue::Queue;
 use crate::storage::timers::Timers;
 use crate::storage::{Carver, Memory, NONE};
@@ -38,16 +43,17 @@ use crate::wire::{HEADER_SIZE, Kind, MAX_RANGES, Range};
 use crate::{Config, Counters, Discard, Instant};
 
 /// The peer layer.
+// The fields in use most come first, where Thumb code reaches them with short instructions.
+#[repr(C)]
 pub(crate) struct Peers<'a, M> {
-    pub(crate) config: Config,
+    slots: &'a mut [PeerSlot],
     pub(crate) pool: Pool<'a, M>,
-    pub(crate) counters: Ledger<'a>,
     /// The latest time seen. It never goes back, whatever the caller's clock does.
     pub(crate) now: Instant,
     pub(crate) incarnation: u64,
     pub(crate) magic: u32,
     secret: Secret,
-    slots: &'a mut [PeerSlot],
+    timing: Timing,
     buckets: &'a mut [Bucket],
     /// Oldest first, so that an ended peer is remembered for as long as can be.
     free: List,
@@ -60,7 +66,8 @@ pub(crate) struct Peers<'a, M> {
     /// The peer that has just gone, until the layers above have let go of it.
     fallen: u32,
     spare: Spare,
-    free_replies: u32,
+    pub(crate) config: Config,
+    pub(crate) counters: Ledger<'a>,
     /// The packet that was last built outside the pool.
     scratch: [u8; HEADER_SIZE + MAX_RANGES * size_of::<Range>()],
 }
@@ -91,6 +98,13 @@ impl Label {
     pub(crate) const fn new(kind: Kind, target: u32, word: u32) -> Self {
         Self { kind, target, word, owner: NONE, traffic_class: 0, urgent: true }
     }
+
+    #[inline]
+    fn apply(self, frame: &mut Frame) {
+        (frame.kind, frame.target, frame.word) = (self.kind, self.target, self.word);
+        (frame.owner, frame.traffic_class) = (self.owner, self.traffic_class);
+        frame.urgent = self.urgent.into();
+    }
 }
 
 /// How many refusals, which have no connection to be counted against, can be queued in all.
@@ -99,11 +113,6 @@ impl Label {
 /// behind their own requests. So there is room for more than a peer of the same size can ask for.
 pub(crate) const fn spare_replies(config: &Config) -> u32 {
     config.streams.saturating_mul(4).saturating_add(config.reorder_buffers).saturating_add(8)
-}
-
-/// How many of them one peer can have.
-fn reply_share(config: &Config) -> u32 {
-    spare_replies(config) / 2
 }
 
 impl<M> Peers<'_, M> {
@@ -118,44 +127,45 @@ impl<'a, M: Memory> Peers<'a, M> {
         seed: &[u8; 16],
         (slots, buffers): (&'a mut [PeerSlot], M),
         carver: &mut Carver<'a>,
-    ) -> Option<Self> {
-        let slots = slots.get_mut(..config.peers as usize)?;
+    ) -> Self {
         for (slot, next) in slots.iter_mut().zip(1..) {
             slot.clear().next = if next < config.peers { next } else { NONE };
         }
         let frames = (config.buffered_frames() as u32, config.bare_frames() as u32);
         let secret = Secret::new(seed);
-        Some(Self {
+        Self {
             config: *config,
-            pool: Pool::new(carver, frames, buffers, config.mtu)?,
+            pool: Pool::new(carver, frames, buffers, config.mtu),
             counters: Ledger {
                 total: Counters::default(),
-                by_peer: carver.take(config.counted_peers())?,
+                by_peer: carver.take(config.counted_peers()),
             },
             now: Instant::ZERO,
             incarnation: secret.derive(Purpose::Incarnation, &[]),
             magic: (secret.derive(Purpose::Magic, &[]) as u32).max(1),
             secret,
+            timing: Timing::new(config),
             slots,
-            buckets: carver.fill(config.peers, Bucket::EMPTY)?,
+            buckets: carver.fill(config.peers, Bucket::EMPTY),
             free: List { head: 0, tail: config.peers.wrapping_sub(1) },
             live: 0,
-            unconfirmed: Queue::new(carver, config.peers)?,
-            timers: Timers::new(carver, config.peers)?,
-            ready: Queue::new(carver, config.peers)?,
-            noticed: Queue::new(carver, config.peers)?,
+            unconfirmed: Queue::new(carver, config.peers),
+            timers: Timers::new(carver, config.peers),
+            ready: Queue::new(carver, config.peers),
+            noticed: Queue::new(carver, config.peers),
             fallen: NONE,
             spare: Spare {
                 free: config.reorder_buffers,
                 share: config.reorder_buffers.div_ceil(2),
+                replies: spare_replies(config),
+                reply_share: u16::try_from(spare_replies(config) / 2).unwrap_or(u16::MAX),
             },
-            free_replies: spare_replies(config),
             scratch: [0; _],
-        })
+        }
     }
 
-    #[cfg_attr(not(target_os = "none"), inline)]
-    #[cfg_attr(target_os = "none", inline(never))]
+    #[cfg_attr(feature = "express", inline)]
+    #[cfg_attr(not(feature = "express"), inline(never))]
     pub(crate) fn advance(&mut self, now: Instant) {
         self.now = self.now.max(now);
     }
@@ -170,12 +180,11 @@ impl<'a, M: Memory> Peers<'a, M> {
     pub(crate) fn send(&mut self, index: u32, id: u32, label: Label) -> Option<()> {
         let slot = self.slots.get_mut(index as usize)?;
         debug_assert!(slot.phase.is_live());
-        let frame = self.pool.frame_mut(id)?;
-        (frame.kind, frame.target, frame.word) = (label.kind, label.target, label.word);
-        (frame.owner, frame.traffic_class) = (label.owner, label.traffic_class);
-        frame.urgent = label.urgent.into();
-        slot.sender.enqueue(&mut self.pool, id);
-        self.ready.push(index);
+        label.apply(self.pool.frame_mut(id)?);
+        // Behind another unsent frame, it waits for whatever that one waits for.
+        if slot.sender.enqueue(&mut self.pool, id) {
+            self.ready.push(index);
+        }
         Some(())
     }
 
@@ -187,20 +196,19 @@ impl<'a, M: Memory> Peers<'a, M> {
     /// Queues a refusal. If other peers have drawn all that there is room for, this one goes
     /// without, and so meets its own deadline instead.
     pub(crate) fn send_reply(&mut self, index: u32, label: Label) -> Result<(), Discard> {
-        let share = reply_share(&self.config);
-        let slot = self.slots.get_mut(index as usize).ok_or(Discard::Stranger)?;
-        if self.free_replies == 0 || slot.replies >= share {
+        let receiver = &mut self.slots.get_mut(index as usize).ok_or(Discard::Stranger)?.receiver;
+        if self.spare.replies == 0 || receiver.replies >= self.spare.reply_share {
             return Err(Discard::NoBuffer);
         }
-        slot.replies += 1;
-        self.free_replies -= 1;
+        receiver.replies += 1;
+        self.spare.replies -= 1;
         self.send_bare(index, label).ok_or(Discard::NoBuffer)
     }
 
     pub(crate) fn handle_reply_completed(&mut self, index: u32) -> Option<()> {
-        let slot = self.slots.get_mut(index as usize)?;
-        slot.replies = slot.replies.checked_sub(1)?;
-        self.free_replies += 1;
+        let receiver = &mut self.slots.get_mut(index as usize)?.receiver;
+        receiver.replies = receiver.replies.checked_sub(1)?;
+        self.spare.replies += 1;
         Some(())
     }
 
@@ -210,7 +218,7 @@ impl<'a, M: Memory> Peers<'a, M> {
         let last = self.pool.frame_mut(slot.sender.queue.tail).filter(|it| it.urgent == 0)?;
         last.urgent = 1;
         if !slot.sender.has_unsent() {
-            slot.call_due = true;
+            slot.sender.call_due = true;
             self.ready.push(index);
         }
         Some(())
@@ -222,6 +230,11 @@ impl<'a, M: Memory> Peers<'a, M> {
             slot.notices |= notice as u8;
             self.noticed.push(index);
         }
+    }
+
+    #[inline]
+    pub(crate) fn has_notices(&self) -> bool {
+        self.noticed.len() > 0
     }
 
     /// The next notice. A departure is a peer's last.
@@ -244,7 +257,7 @@ impl<M: Memory> Hash for Peers<'_, M> {
     fn hash<H: Hasher>(&self, state: &mut H) {
         // The incarnation stands for all that is drawn from the seed.
         (&self.pool, self.now, self.incarnation, &self.slots, &self.buckets).hash(state);
-        (self.free, self.live, self.fallen, &self.spare, self.free_replies).hash(state);
+        (self.free, self.live, self.fallen, &self.spare).hash(state);
         (&self.timers, &self.ready, &self.noticed, &self.unconfirmed).hash(state);
     }
 }

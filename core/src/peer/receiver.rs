@@ -7,7 +7,7 @@ use crate::storage::{Memory, NONE};
 use crate::wire::{Header, Kind, MAX_RANGES, Range};
 
 /// How soon the peer must hear what has arrived.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Owed {
     Nothing,
     /// With the next frame, or when the timer fires.
@@ -25,14 +25,20 @@ pub(super) struct Receiver {
     /// The stamp of the arrival of `echo`.
     pub(super) echo_at: u32,
     pub(super) owed: Owed,
+    /// It sent END. Until the slot is used again, a resent END is acknowledged again.
+    pub(super) has_ended: bool,
+    /// Queued answers to its frames that belong to no connection.
+    pub(super) replies: u16,
 }
 
-/// The buffers that all peers share for early frames.
+/// What all peers share: buffers for early frames, and room for replies.
 #[derive(Hash)]
 pub(super) struct Spare {
     pub(super) free: u32,
     /// So that one peer's losses leave some for the others.
     pub(super) share: u32,
+    pub(super) replies: u32,
+    pub(super) reply_share: u16,
 }
 
 impl Receiver {
@@ -43,34 +49,48 @@ impl Receiver {
         echo: Serial::NONE,
         echo_at: 0,
         owed: Owed::Nothing,
+        has_ended: false,
+        replies: 0,
     };
 
-    /// Takes a frame, and says whether it is the next in order. An early one is held.
     #[inline]
-    pub(super) fn handle_frame<M: Memory>(
+    pub(super) fn is_next(&self, header: &Header) -> bool {
+        header.sequence.get() == self.expected.0
+    }
+
+    /// Takes the frame that is next in order, and says whether an acknowledgement is newly owed.
+    #[inline]
+    pub(super) fn take_next(&mut self, header: &Header, now: u32) -> Option<Owed> {
+        (self.echo, self.echo_at) = (Serial(header.serial.get()), now);
+        self.expected = self.expected.plus(1);
+        self.owed = match self.owed {
+            _ if header.flags & Header::ACK_NOW != 0 || !self.early.is_empty() => Owed::Now,
+            Owed::Nothing => Owed::Soon,
+            _ => return None,
+        };
+        Some(self.owed)
+    }
+
+    /// Takes any other frame. An early one is held, unless it is a request.
+    pub(super) fn set_aside<M: Memory>(
         &mut self,
         (pool, spare): (&mut Pool<'_, M>, &mut Spare),
         (header, body): (&Header, &[u8]),
-        (now, can_refuse): (u32, bool),
-    ) -> Result<bool, Discard> {
+        now: u32,
+    ) -> Result<(), Discard> {
         let distance = Sequence(header.sequence.get()).past(self.expected);
         if distance.is_some_and(|distance| distance >= Sequence::WINDOW) {
             return Err(Discard::BeyondWindow);
         }
-        (self.echo, self.echo_at) = (Serial(header.serial.get()), now);
-        // A request is taken only when there is room to refuse it. Until then its sender repeats it.
-        let is_put_off = header.kind == Kind::REQUEST && !(distance == Some(0) && can_refuse);
-        let can_wait =
-            distance == Some(0) && self.early.is_empty() && header.flags & Header::ACK_NOW == 0;
-        self.owed = self.owed.max(if can_wait { Owed::Soon } else { Owed::Now });
-        match distance.ok_or(Discard::Duplicate)? {
-            _ if is_put_off => return Err(Discard::NoBuffer),
-            0 => self.expected = self.expected.plus(1),
-            _ => self.hold(pool, spare, header, body)?,
+        (self.echo, self.echo_at, self.owed) = (Serial(header.serial.get()), now, Owed::Now);
+        match distance {
+            None => Err(Discard::Duplicate),
+            _ if header.kind == Kind::REQUEST => Err(Discard::NoBuffer),
+            _ => self.hold(pool, spare, header, body),
         }
-        Ok(distance == Some(0))
     }
 
+    #[cold]
     fn hold<M: Memory>(
         &mut self,
         pool: &mut Pool<'_, M>,

@@ -1,8 +1,8 @@
 //! Everything unpredictable that an endpoint needs, drawn from one seed.
 
-use core::hash::Hasher;
-
 use siphasher::sip::SipHasher24;
+
+use crate::storage::copy;
 
 /// Keeps the outputs for different purposes apart.
 #[derive(Clone, Copy)]
@@ -15,19 +15,21 @@ pub(super) enum Purpose {
     Cookie,
 }
 
-pub(super) struct Secret(SipHasher24);
+pub(super) struct Secret([u8; 16]);
 
 impl Secret {
     pub(super) fn new(seed: &[u8; 16]) -> Self {
-        Self(SipHasher24::new_with_key(seed))
+        Self(*seed)
     }
 
-    /// A pseudo-random function. The parts for one purpose always have the same lengths.
+    /// A pseudo-random function. The parts for one purpose always have the same lengths, and come
+    /// to less than 64 bytes.
     #[inline(never)]
     pub(super) fn derive(&self, purpose: Purpose, parts: &[&[u8]]) -> u64 {
-        let mut hasher = self.0;
-        hasher.write(&[purpose as u8]);
-        parts.iter().for_each(|part| hasher.write(part));
-        hasher.finish()
+        let (mut message, mut length) = ([purpose as u8; 64], 1);
+        for part in parts {
+            length += copy(message.get_mut(length..).unwrap_or_default(), part);
+        }
+        SipHasher24::new_with_key(&self.0).hash(&message)
     }
 }

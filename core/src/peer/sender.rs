@@ -3,9 +3,10 @@
 //! A frame is lost when one that was sent well after it has arrived. Silence only sends the
 //! oldest frame again as a probe, whose acknowledgement then shows what else is missing.
 
-use super::congestion::{Congestion, Feedback, Timing};
-use super::rtt::{Rtt, to_ticks};
+use super::congestion::{Congestion, Feedback};
+use super::rtt::Rtt;
 use super::sequence::{Sequence, Serial};
+use super::timing::{Timing, to_ticks};
 use crate::storage::pool::{Frame, List, Pool};
 use crate::storage::{Memory, NONE};
 use crate::wire::{Header, Kind, MAX_RANGES, Range};
@@ -13,34 +14,38 @@ use crate::{Discard, Duration};
 
 // The values of `Frame::flight`, which is zero until the frame is first sent.
 const IN_FLIGHT: u8 = 1;
-pub(super) const LOST: u8 = 2;
+const LOST: u8 = 2;
 const ARRIVED: u8 = 3;
 
 /// How many later transmissions must overtake a frame before it is lost and not just late.
 const REORDERING: i16 = 3;
 
 /// The most frames between two requests for an acknowledgement.
-const ACK_INTERVAL: u32 = 128;
+const ACK_INTERVAL: u16 = 128;
 
 #[derive(Clone, Copy, Hash)]
 pub(super) struct Sender {
     /// In order of sequence, from `oldest` on.
     pub(super) queue: List,
     /// The first frame in the queue that was never sent.
-    unsent: u32,
+    pub(super) unsent: u32,
     oldest: Sequence,
     pub(super) next: Sequence,
     pub(super) rtt: Rtt,
     pub(super) congestion: Congestion,
     pub(super) in_flight: u16,
-    lost: u16,
+    pub(super) lost: u16,
     /// Frames in flight since the last that asked for an acknowledgement.
-    unrequested: u16,
+    pub(super) unrequested: u16,
     pub(super) serial: Serial,
     /// Timer expiries since the last measured round trip.
     pub(super) backoff: u8,
     /// One frame may go whatever the window says.
     pub(super) probe: bool,
+    /// A greeting or a ping must leave.
+    pub(super) call_due: bool,
+    /// The application is waiting for a pong.
+    pub(super) pinging: bool,
 }
 
 /// The frames that an acknowledgement completed: a chain that the caller now owns.
@@ -52,6 +57,16 @@ pub(crate) struct Completed {
 
 impl Completed {
     pub(super) const NOTHING: Self = Self { first: NONE, count: 0 };
+}
+
+/// What the frames of one transmission share.
+pub(super) struct Run {
+    header: Header,
+    now: u32,
+    window: u16,
+    /// How many frames in a row may go without asking for an acknowledgement.
+    quiet: u16,
+    pub(super) is_resend: bool,
 }
 
 /// The running result of one acknowledgement.
@@ -75,6 +90,8 @@ impl Sender {
         serial: Serial::FIRST,
         backoff: 0,
         probe: false,
+        call_due: false,
+        pinging: false,
     };
 
     /// Frames sent and not yet acknowledged in order.
@@ -99,12 +116,15 @@ impl Sender {
         pool.frame(self.queue.head).is_some_and(|frame| frame.kind == Kind::END)
     }
 
+    /// Queues a frame, and says whether it is the only unsent one.
     #[inline]
-    pub(super) fn enqueue<M: Memory>(&mut self, pool: &mut Pool<'_, M>, id: u32) {
+    pub(super) fn enqueue<M: Memory>(&mut self, pool: &mut Pool<'_, M>, id: u32) -> bool {
+        let is_first = !self.has_unsent();
         pool.push(&mut self.queue, id);
-        if self.unsent == NONE {
+        if is_first {
             self.unsent = id;
         }
+        is_first
     }
 
     /// How many frames may leave now.
@@ -125,6 +145,7 @@ impl Sender {
         if self.lost == 0 {
             return Some(self.unsent);
         }
+        core::hint::cold_path();
         let mut id = self.queue.head;
         loop {
             let frame = pool.frame(id)?;
@@ -135,31 +156,40 @@ impl Sender {
         }
     }
 
-    /// Numbers a frame that is leaving, and says whether to ask for its acknowledgement at once.
-    #[inline]
-    pub(super) fn launch(&mut self, frame: &mut Frame, now: u32) -> bool {
-        let is_resend = frame.flight == LOST;
-        if is_resend {
+    /// Numbers a frame that is leaving, and gives its header.
+    #[cfg_attr(feature = "express", inline(always))]
+    pub(super) fn launch(&mut self, frame: &mut Frame, run: &Run) -> Header {
+        let (sequence, serial) =
+            (if run.is_resend { Sequence(frame.sequence) } else { self.next }, self.serial);
+        if run.is_resend {
             self.lost -= 1;
         } else {
-            frame.sequence = self.next.0;
-            self.next = self.next.plus(1);
-            self.unsent = frame.next;
+            (self.next, self.unsent) = (sequence.plus(1), frame.next);
         }
-        (frame.flight, frame.serial, frame.sent_at) = (IN_FLIGHT, self.serial.0, now);
-        self.serial = self.serial.next();
+        self.serial = serial.next();
         self.in_flight += 1;
-        self.unrequested += 1;
-        self.probe = false;
-        let window = self.congestion.frames();
-        let request = is_resend
-            || frame.urgent != 0
-            || u32::from(self.in_flight) >= window
-            || u32::from(self.unrequested) >= (window / 4).min(ACK_INTERVAL);
-        if request {
-            self.unrequested = 0;
+        let is_request =
+            frame.urgent != 0 || self.in_flight >= run.window || self.unrequested >= run.quiet;
+        self.unrequested = if is_request { 0 } else { self.unrequested + 1 };
+        (frame.flight, frame.sequence, frame.serial, frame.sent_at) =
+            (IN_FLIGHT, sequence.0, serial.0, run.now);
+        Header {
+            kind: frame.kind,
+            flags: run.header.flags | if is_request { Header::ACK_NOW } else { 0 },
+            sequence: sequence.0.into(),
+            serial: serial.0.into(),
+            target: frame.target.into(),
+            word: frame.word.into(),
+            ..run.header
         }
-        request
+    }
+
+    #[inline]
+    pub(super) fn start_run(&mut self, header: Header, now: u32) -> Run {
+        let (window, is_resend) = (self.congestion.frames() as u16, self.lost > 0);
+        let quiet = if is_resend { 0 } else { (window / 4).clamp(1, ACK_INTERVAL) - 1 };
+        self.probe = false;
+        Run { header, now, window, quiet, is_resend }
     }
 
     /// Applies the acknowledgement in `header`, unless it is impossible.
@@ -168,7 +198,7 @@ impl Sender {
         &mut self,
         pool: &mut Pool<'_, M>,
         (header, ranges): (&Header, &[Range]),
-        timing: Timing,
+        (now, timing): (u32, &Timing),
     ) -> Result<Completed, Discard> {
         let Some(count) = Sequence(header.acknowledged.get()).past(self.oldest) else {
             return Ok(Completed::NOTHING);
@@ -176,9 +206,6 @@ impl Sender {
         let beyond = self.outstanding().checked_sub(count);
         if !beyond.is_some_and(|beyond| are_possible(ranges, beyond)) {
             return Err(Discard::ImpossibleAcknowledgement);
-        }
-        if self.outstanding() == 0 {
-            return Ok(Completed::NOTHING);
         }
 
         let in_flight = self.in_flight.into();
@@ -205,24 +232,67 @@ impl Sender {
             return Ok(completed);
         }
 
+        self.learn(&tally, (in_flight, any_lost), header, (now, timing));
+        Ok(completed)
+    }
+
+    /// The same for the only frame in the queue, if it is in flight and `header` echoes it.
+    #[cfg(feature = "express")]
+    #[inline(always)]
+    pub(super) fn complete_lone(
+        &mut self,
+        frame: &Frame,
+        header: &Header,
+        time: (u32, &Timing),
+    ) -> Option<()> {
+        let echo = Serial(header.echo.get());
+        if frame.flight != IN_FLIGHT || Serial(frame.serial) != echo {
+            return None;
+        }
+        (self.queue, self.oldest, self.in_flight, self.unrequested) =
+            (List::EMPTY, self.next, 0, 0);
+        self.learn(
+            &Tally { echo, arrived: 1, echo_sent_at: Some(frame.sent_at) },
+            (1, false),
+            header,
+            time,
+        );
+        Some(())
+    }
+
+    /// Updates the round trip and the window.
+    #[cfg_attr(feature = "express", inline(always))]
+    fn learn(
+        &mut self,
+        tally: &Tally,
+        (in_flight, any_lost): (u32, bool),
+        header: &Header,
+        (now, timing): (u32, &Timing),
+    ) {
         let mut round_trip = self.rtt.smoothed;
-        // A saturated hold says only that the wait was long.
         if let Some(sent_at) = tally.echo_sent_at {
             self.backoff = 0;
+            // A saturated hold says only that the wait was long.
             if header.held.get() != u16::MAX {
                 let held = to_ticks(Duration::from_micros(header.held.get().into()));
-                round_trip = timing.now.wrapping_sub(sent_at).saturating_sub(held).max(1);
+                round_trip = now.wrapping_sub(sent_at).saturating_sub(held).max(1);
                 self.rtt = self.rtt.handle_sample(round_trip);
             }
         }
-        let Tally { echo, arrived, .. } = tally;
-        let feedback =
-            Feedback { arrived, any_lost, in_flight, round_trip, echo, next_serial: self.serial };
+        let Tally { echo, arrived, .. } = *tally;
+        let feedback = Feedback {
+            arrived,
+            any_lost,
+            in_flight,
+            round_trip,
+            echo,
+            next_serial: self.serial,
+            now,
+        };
         self.congestion = self.congestion.handle_feedback(feedback, self.rtt, timing);
         if self.congestion.is_smallest() {
             self.rtt.minimum = round_trip;
         }
-        Ok(completed)
     }
 
     #[inline]
@@ -240,6 +310,7 @@ impl Sender {
 
     /// Marks each outstanding frame as arrived or lost where the ranges tell, and says whether
     /// any was lost.
+    #[cold]
     fn survey<M: Memory>(
         &mut self,
         pool: &mut Pool<'_, M>,

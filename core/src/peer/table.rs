@@ -1,5 +1,7 @@
 //! Takes, finds and frees the slots of peers.
 
+use core::mem::discriminant;
+
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use super::lifecycle::{Departure, Input, Phase};
@@ -53,12 +55,11 @@ impl<M: Memory> Peers<'_, M> {
     #[inline]
     pub(crate) fn resolve(&self, peer: PeerId) -> Result<&PeerSlot, Error> {
         self.slot(peer.index)
-            .filter(|slot| slot.generation == peer.generation && slot.phase != Phase::Free)
+            .filter(|slot| slot.generation == peer.generation && !matches!(slot.phase, Phase::Free))
             .ok_or(Error::StaleHandle)
     }
 
     /// The peer at `address`, which is greeted if it is new.
-    #[inline(always)]
     pub(crate) fn dial(&mut self, address: &Address) -> Result<u32, Error> {
         let index = self.find(address).or_else(|| self.occupy(address));
         let index = index.ok_or(Error::TooManyPeers)?;
@@ -76,21 +77,20 @@ impl<M: Memory> Peers<'_, M> {
         let index = self.free.head;
         let (generation, next_free) = self.slot(index).map(|it| (it.generation, it.next))?;
         self.free.head = next_free;
-        let token = self.secret.derive(Purpose::Token, &[[index, generation].as_bytes()]) as u32;
         let next = core::mem::replace(&mut self.bucket(address)?.head, index);
         let slot = self.slots.get_mut(index as usize)?.clear();
-        (slot.generation, slot.next, slot.token) = (generation, next, token);
+        (slot.generation, slot.next) = (generation, next);
         (slot.address, slot.heard_at) = (*address, self.now);
         self.counters.by_peer.get_mut(index as usize).into_iter().for_each(FromZeros::zero);
         self.live += 1;
-        self.timers.arm(index, self.now + self.config.keepalive());
+        self.timers.arm(index, self.now + self.timing.keepalive());
         Some(index)
     }
 
     fn evict(&mut self) -> Option<()> {
         loop {
             let index = self.unconfirmed.pop()?;
-            if self.slot(index)?.phase == Phase::Unconfirmed {
+            if matches!(self.slot(index)?.phase, Phase::Unconfirmed) {
                 return self.apply(index, Input::Release).map(drop);
             }
         }
@@ -108,21 +108,22 @@ impl<M: Memory> Peers<'_, M> {
     }
 
     /// Steps a peer's lifecycle, and does what the new phase calls for.
+    #[cold]
     pub(super) fn apply(&mut self, index: u32, input: Input) -> Option<Phase> {
         let slot = self.slots.get_mut(index as usize)?;
         let phase = slot.phase.step(input);
-        if core::mem::replace(&mut slot.phase, phase) == phase {
+        if discriminant(&core::mem::replace(&mut slot.phase, phase)) == discriminant(&phase) {
             return Some(phase);
         }
         match phase {
             Phase::Dialing => {
-                slot.call_due = true;
+                slot.sender.call_due = true;
                 self.ready.push(index);
             }
             Phase::Unconfirmed => self.unconfirmed.push(index),
             Phase::Open => {
                 (slot.sender.backoff, slot.resend_at) = (0, Instant::NEVER);
-                slot.call_due = slot.pinging;
+                slot.sender.call_due = slot.sender.pinging;
                 self.ready.push(index);
                 self.notify(index, Notice::Joined);
             }
@@ -146,8 +147,9 @@ impl<M: Memory> Peers<'_, M> {
         self.pool.release_all(&mut slot.sender.queue);
         self.pool.release_all(&mut slot.receiver.early);
         self.spare.free += u32::from(slot.receiver.early_count);
-        self.free_replies += core::mem::take(&mut slot.replies);
-        slot.receiver = Receiver { early_count: 0, owed: Owed::Nothing, ..slot.receiver };
+        self.spare.replies += u32::from(slot.receiver.replies);
+        slot.receiver =
+            Receiver { early_count: 0, owed: Owed::Nothing, replies: 0, ..slot.receiver };
         self.live -= 1;
 
         let (address, next) = (slot.address, slot.next);

@@ -3,13 +3,12 @@
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::Peers;
-use super::lifecycle::Phase;
 use super::receiver::Owed;
-use super::rtt::{from_ticks, stamp};
-use super::sender::LOST;
-use crate::storage::pool::Pool;
+use super::sender::Sender;
+use super::timing::{coarse, from_ticks, stamp};
+use crate::storage::pool::{Frame, Pool};
 use crate::storage::{Memory, NONE, copy};
-use crate::wire::{Cookie, HEADER_SIZE, Header, Kind};
+use crate::wire::{Cookie, HEADER_SIZE, Kind};
 use crate::{Address, Instant};
 
 /// Datagrams for one address, as an iterator. All but the last have the same size, so one
@@ -24,8 +23,21 @@ pub struct Transmit<'e, M = &'e mut [u8]> {
     pool: &'e Pool<'e, M>,
     next: u32,
     frames: u32,
-    /// A last datagram that is not in the pool, or nothing.
+    /// The one datagram, if there are no `frames`.
     extra: &'e [u8],
+}
+
+#[cfg(feature = "express")]
+impl<'e, M> Transmit<'e, M> {
+    #[inline]
+    pub(super) fn of_one(
+        to: Address,
+        traffic_class: u8,
+        pool: &'e Pool<'e, M>,
+        extra: &'e [u8],
+    ) -> Self {
+        Self { to, traffic_class, pool, next: NONE, frames: 0, extra }
+    }
 }
 
 impl<'e, M: Memory> Iterator for Transmit<'e, M> {
@@ -50,7 +62,7 @@ impl<'e, M: Memory> Iterator for Transmit<'e, M> {
 
 impl<M: Memory> ExactSizeIterator for Transmit<'_, M> {}
 
-/// A run of frames in the pool, then `extra` bytes of scratch.
+/// A run of frames in the pool, or else `extra` bytes of scratch.
 struct Plan {
     first: u32,
     frames: u32,
@@ -71,7 +83,7 @@ impl<M: Memory> Peers<'_, M> {
     }
 
     /// Peers take turns, one run each.
-    #[inline]
+    #[inline(never)]
     pub(crate) fn poll_transmit(&mut self, max_datagrams: u32) -> Option<Transmit<'_, M>> {
         let (index, plan) = loop {
             let index = self.ready.pop()?;
@@ -96,107 +108,87 @@ impl<M: Memory> Peers<'_, M> {
     #[inline]
     fn plan(&mut self, index: u32, max_datagrams: u32) -> Option<Plan> {
         let slot = self.slots.get_mut(index as usize)?;
-        if !slot.phase.is_established() {
-            return self.plan_greeting(index);
-        }
-        let must_acknowledge = slot.receiver.owed == Owed::Now;
         // Only an ACK has room for ranges.
-        if must_acknowledge && !slot.receiver.early.is_empty() {
-            return self.plan_acknowledgement(index);
-        }
+        let has_ranges = slot.receiver.owed == Owed::Now && !slot.receiver.early.is_empty();
         let allowance = slot.sender.allowance().min(max_datagrams.max(1));
-        if allowance > 0 {
+        if allowance > 0 && slot.phase.is_established() && !has_ranges {
             if self.now >= slot.paced_until {
                 return self.plan_frames(index, allowance);
             }
             self.timers.arm(index, slot.paced_until);
         }
-        if core::mem::take(&mut slot.call_due) {
-            let time = self.now.as_nanos();
-            let (target, word) = (((time >> 32) as u32).into(), (time as u32).into());
-            let ping = Header { target, word, ..slot.header(Kind::PING, self.now) };
-            slot.receiver.owed = Owed::Nothing;
-            return Some(Plan::scratch(self.stage(&ping).len()));
-        }
-        if must_acknowledge { self.plan_acknowledgement(index) } else { None }
+        self.stage_due(index, has_ranges).map(Plan::scratch)
     }
 
-    fn plan_greeting(&mut self, index: u32) -> Option<Plan> {
-        let slot = self.slots.get_mut(index as usize)?;
-        if slot.phase != Phase::Dialing || !core::mem::take(&mut slot.call_due) {
+    /// Stages the greeting, ping or acknowledgement that is due, if one is.
+    #[inline(never)]
+    fn stage_due(&mut self, index: u32, has_ranges: bool) -> Option<usize> {
+        let slot = self.slots.get_mut(index as usize).filter(|slot| slot.phase.is_live())?;
+        let is_call = !has_ranges && core::mem::take(&mut slot.sender.call_due);
+        if !is_call && slot.receiver.owed != Owed::Now {
             return None;
         }
-        slot.restart_timer(self.now, &self.config);
-        self.timers.arm(index, slot.resend_at);
-        let hello = self.hello(index, Cookie::new_zeroed())?;
-        Some(Plan::scratch(self.stage(&hello).len()))
-    }
-
-    fn plan_acknowledgement(&mut self, index: u32) -> Option<Plan> {
-        let slot = self.slots.get_mut(index as usize)?;
         slot.receiver.owed = Owed::Nothing;
-        let (header, ranges) = self.scratch.split_at_mut_checked(HEADER_SIZE)?;
-        copy(header, slot.header(Kind::ACK, self.now).as_bytes());
-        Some(Plan::scratch(HEADER_SIZE + copy(ranges, slot.receiver.ranges(&self.pool).as_bytes())))
+        if slot.phase.is_dialing() {
+            slot.restart_timer(self.now, &self.timing);
+            self.timers.arm(index, slot.resend_at);
+            return Some(self.hello(index, &Cookie::new_zeroed()));
+        } else if is_call {
+            let time = self.now.as_nanos();
+            return self.stage_header(index, Kind::PING, zerocopy::transmute!(time.to_be_bytes()));
+        }
+        let ranges = slot.receiver.ranges(&self.pool);
+        let length = self.stage_header(index, Kind::ACK, FromZeros::new_zeroed())?;
+        Some(length + copy(self.scratch.get_mut(length..)?, ranges.as_bytes()))
     }
 
     #[inline]
     fn plan_frames(&mut self, index: u32, allowance: u32) -> Option<Plan> {
         let now = self.now;
         let slot = self.slots.get_mut(index as usize)?;
-        let first = slot.sender.front(&self.pool)?;
-        let model = *self.pool.frame(first)?;
-        let template = slot.header(model.kind, now);
         if slot.sender.outstanding() == 0 {
-            slot.progress_at = now;
+            slot.progress_at = coarse(now);
         }
-
-        let mut plan = Plan { first, frames: 0, extra: 0, traffic_class: model.traffic_class };
-        let (mut id, mut sent, mut bytes) = (first, 0, 0);
-        while let Some(frame) = self.pool.frame_mut(id).filter(|frame| {
-            (frame.flight, frame.traffic_class) == (model.flight, model.traffic_class)
-                && frame.length <= model.length
-        }) {
-            let request = slot.sender.launch(frame, stamp(now));
-            let header = Header {
-                kind: frame.kind,
-                flags: template.flags | if request { Header::ACK_NOW } else { 0 },
-                sequence: frame.sequence.into(),
-                serial: frame.serial.into(),
-                target: frame.target.into(),
-                word: frame.word.into(),
-                ..template
-            };
-            let (next, is_short) = (frame.next, frame.length < model.length);
-            sent += 1;
-            bytes += HEADER_SIZE as u32 + u32::from(frame.length);
-            if !self.pool.has_buffer(id) {
-                plan.extra = copy(&mut self.scratch, header.as_bytes());
+        let first = slot.sender.front(&self.pool)?;
+        let Frame { flight, traffic_class, length, .. } = *self.pool.frame(first)?;
+        let run = slot.sender.start_run(slot.header(Kind::STREAM, now), stamp(now));
+        let (mut id, mut sent, mut last) = (first, 0, length);
+        if length == 0 {
+            // A frame without a body has no buffer for its header.
+            let header = slot.sender.launch(self.pool.frame_mut(id)?, &run);
+            copy(&mut self.scratch, header.as_bytes());
+            sent = 1;
+        }
+        while length > 0
+            && let Some((frame, header)) = self.pool.header_mut(id)
+            && (frame.flight, frame.traffic_class) == (flight, traffic_class)
+            && (1..=length).contains(&frame.length)
+        {
+            (id, last, sent) = (frame.next, frame.length, sent + 1);
+            *header = slot.sender.launch(frame, &run);
+            if last < length || sent == allowance {
                 break;
             }
-            copy(self.pool.header_mut(id)?, header.as_bytes());
-            plan.frames += 1;
-            if is_short || sent == allowance {
-                break;
-            }
-            id = next;
         }
 
+        let bytes = sent * (HEADER_SIZE as u32 + u32::from(length)) - u32::from(length - last);
         self.counters.count(index, |counters| {
             counters.bytes_sent += u64::from(bytes);
             counters.frames_sent += u64::from(sent);
-            if model.flight == LOST {
+            if run.is_resend {
                 counters.frames_resent += u64::from(sent);
             }
         });
         slot.receiver.owed = Owed::Nothing;
-        let pause =
-            slot.sender.congestion.pause(sent, slot.sender.in_flight.into(), slot.sender.rtt);
-        slot.paced_until = now + from_ticks(pause).min(self.config.longest_pause());
-        if slot.resend_at == Instant::NEVER || model.flight == LOST {
-            slot.restart_timer(now, &self.config);
+        let Sender { congestion, in_flight, rtt, .. } = slot.sender;
+        if let Some(pause) = congestion.pause(sent, in_flight.into(), rtt) {
+            slot.paced_until = now + from_ticks(pause.min(self.timing.longest_pause().into()));
+        }
+        if slot.resend_at == Instant::NEVER || run.is_resend {
+            slot.restart_timer(now, &self.timing);
             self.timers.arm(index, slot.resend_at);
         }
-        Some(plan)
+        let (frames, extra) = if length == 0 { (0, HEADER_SIZE) } else { (sent, 0) };
+        Some(Plan { first, frames, extra, traffic_class })
     }
 }

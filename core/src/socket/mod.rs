@@ -15,24 +15,8 @@ pub use state::{Post, Receipt, Socket, Violation};
 
 use crate::{Error, Failure};
 
-/// Writes until `piece` refuses. An error after some progress is left for the next call to meet.
-#[inline]
-pub(crate) fn write_in_pieces(
-    bytes: &[u8],
-    mut piece: impl FnMut(&[u8]) -> Result<usize, Error>,
-) -> Result<usize, Error> {
-    let mut done = 0;
-    while let Some(rest @ [_, ..]) = bytes.get(done..) {
-        match piece(rest) {
-            Ok(length) => done += length,
-            Err(error) if done == 0 => return Err(error),
-            Err(_) => break,
-        }
-    }
-    Ok(done)
-}
-
-/// Reads until `piece` refuses or reports the end, likewise.
+/// Reads until `piece` refuses or reports the end. An error after some progress is left for the
+/// next call to meet.
 #[inline]
 pub(crate) fn read_in_pieces(
     buffer: &mut [u8],
@@ -59,7 +43,7 @@ pub(crate) fn delivery(
     if is_delivered && !has_unposted { Ok(()) } else { Err(pending(failure)) }
 }
 
-fn pending(failure: Option<Failure>) -> Error {
+pub(crate) fn pending(failure: Option<Failure>) -> Error {
     failure.map_or(Error::WouldBlock, Error::from)
 }
 

@@ -257,11 +257,15 @@ impl<'a, M: Memory> QueuePairStream<'a, M> {
         if length > self.reserve()?.len() {
             return Err(Error::WrongState);
         }
+        self.add(length);
+        Ok(())
+    }
+
+    fn add(&mut self, length: usize) {
         self.open_length += length as u32;
         if self.open_length == self.frame_size {
             self.flush();
         }
-        Ok(())
     }
 
     /// Lets a partly filled buffer leave. Its credit is already in hand, so this never waits.
@@ -275,10 +279,18 @@ impl<'a, M: Memory> QueuePairStream<'a, M> {
 
     /// Copies in as much of `bytes` as there is room for.
     pub fn write(&mut self, bytes: &[u8]) -> Result<usize, Error> {
-        super::write_in_pieces(bytes, |rest| {
-            let length = copy(self.reserve()?, rest);
-            self.commit(length).map(|()| length)
-        })
+        let mut done = 0;
+        while let Some(rest @ [_, ..]) = bytes.get(done..) {
+            match self.reserve().map(|room| copy(room, rest)) {
+                Ok(length) => {
+                    self.add(length);
+                    done += length;
+                }
+                Err(error) if done == 0 => return Err(error),
+                Err(_) => break,
+            }
+        }
+        Ok(done)
     }
 
     /// The next unread bytes, in the buffer where they arrived. Empty at the end of the stream.

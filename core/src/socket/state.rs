@@ -8,8 +8,9 @@ use super::Settings;
 use crate::Error;
 
 const CREDIT: u32 = 0x00ff_ffff;
-const FIN: u32 = 1 << 24;
-const DONE: u32 = 1 << 25;
+const FLAGS: u32 = 24;
+const FIN: u32 = 1 << FLAGS;
+const DONE: u32 = 2 << FLAGS;
 
 /// Frames of credit alone that may be posted at once. Further credit waits, and adds up.
 const CREDIT_SENDS: u8 = 2;
@@ -34,33 +35,20 @@ pub struct Socket {
     unread: u16,
     /// Frames that were read, and whose credit has not been returned.
     owed: u16,
-    fin: Flag,
-    done: Flag,
-    remote_fin: bool,
-    remote_done: bool,
+    /// How far closing has come: bits from the constants below. Zero is the common case.
+    ends: u8,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[cfg_attr(feature = "defmt", derive(defmt::Format))]
-enum Flag {
-    Clear,
-    Due,
-    Posted,
-}
-
-impl Flag {
-    fn raise(self) -> Self {
-        if self == Self::Clear { Self::Due } else { self }
-    }
-
-    fn post(&mut self, bit: u32) -> u32 {
-        if *self != Self::Due {
-            return 0;
-        }
-        *self = Self::Posted;
-        bit
-    }
-}
+/// FIN or DONE waits to be posted.
+const FIN_DUE: u8 = (FIN >> FLAGS) as u8;
+const DONE_DUE: u8 = (DONE >> FLAGS) as u8;
+/// It has been raised, and may have been posted.
+const OWN_FIN: u8 = FIN_DUE << 2;
+const OWN_DONE: u8 = DONE_DUE << 2;
+/// It has arrived.
+const REMOTE_FIN: u8 = FIN_DUE << REMOTE;
+const REMOTE_DONE: u8 = DONE_DUE << REMOTE;
+const REMOTE: u32 = 4;
 
 /// A send for the carrier to post.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -121,23 +109,35 @@ impl Socket {
             posted_controls: 0,
             unread: 0,
             owed: 0,
-            fin: Flag::Clear,
-            done: Flag::Clear,
-            remote_fin: false,
-            remote_done: false,
+            ends: 0,
         }
+    }
+
+    /// Whether any of these bits of `ends` is set.
+    #[inline]
+    fn has(&self, bits: u8) -> bool {
+        self.ends & bits != 0
+    }
+
+    #[inline]
+    fn raise(self, own: u8, due: u8) -> Self {
+        if self.has(own) { self } else { Self { ends: self.ends | own | due, ..self } }
     }
 
     /// How many frames of data may be posted now, or why none ever may.
     #[inline]
     pub fn writable(&self) -> Result<u16, Error> {
-        if self.fin != Flag::Clear {
-            Err(Error::Finished)
-        } else if self.remote_done {
-            Err(Error::Unread)
+        if self.has(OWN_FIN | REMOTE_DONE) {
+            Err(if self.has(OWN_FIN) { Error::Finished } else { Error::Unread })
         } else {
             Ok(self.credits.min(self.window - self.posted_data))
         }
+    }
+
+    /// Whether there is a credit and a slot for a frame of data.
+    #[inline]
+    pub(crate) fn has_room(&self) -> bool {
+        self.credits > 0 && self.posted_data != self.window
     }
 
     /// Spends a credit and a slot on a frame of data, if there are both.
@@ -145,7 +145,7 @@ impl Socket {
     /// Any credit that is owed goes with it, so the buffers that earned it must be posted first.
     #[inline]
     pub fn post_data(mut self) -> Option<(Self, Post)> {
-        if self.credits == 0 || self.posted_data == self.window || self.fin == Flag::Posted {
+        if !self.has_room() || self.ends & (OWN_FIN | FIN_DUE) == OWN_FIN {
             return None;
         }
         self.credits -= 1;
@@ -156,16 +156,26 @@ impl Socket {
         Some((self, Post { control, receipt }))
     }
 
+    #[inline]
+    pub(crate) fn has_control(&self) -> bool {
+        if self.owed < self.credit_batch && self.ends == 0 {
+            return false;
+        }
+        core::hint::cold_path();
+        let credit_is_due = self.owed >= self.credit_batch
+            && self.posted_controls < CREDIT_SENDS
+            && !self.has(REMOTE_FIN);
+        credit_is_due || self.has(FIN_DUE | DONE_DUE)
+    }
+
     /// The frame without data that is due, if any. All data must have been posted.
     #[inline]
     pub fn poll_control(mut self) -> Option<(Self, Post)> {
-        let flags = self.fin.post(FIN) | self.done.post(DONE);
-        let credit_is_due = self.owed >= self.credit_batch
-            && self.posted_controls < CREDIT_SENDS
-            && !self.remote_fin;
-        if flags == 0 && !credit_is_due {
+        if !self.has_control() {
             return None;
         }
+        let flags = u32::from(self.ends & (FIN_DUE | DONE_DUE)) << FLAGS;
+        self.ends &= !(FIN_DUE | DONE_DUE);
         self.posted_controls += 1;
         let control = flags | u32::from(core::mem::take(&mut self.owed));
         let receipt = Some(self.signal(true));
@@ -193,7 +203,7 @@ impl Socket {
     #[inline]
     pub fn handle_frame(mut self, has_data: bool, control: u32) -> Result<Self, Violation> {
         if has_data {
-            if self.remote_fin {
+            if self.has(REMOTE_FIN) {
                 return Err(Violation::AfterEnd);
             } else if self.unread + self.owed >= self.window {
                 return Err(Violation::Overrun);
@@ -205,66 +215,121 @@ impl Socket {
         if control == 0 {
             return Ok(self);
         }
-        let (credit, fin, done) = (control & CREDIT, control & FIN != 0, control & DONE != 0);
-        if (fin && self.remote_fin) || (self.remote_done && (done || credit > 0)) {
+        let (credit, flags) =
+            (control & CREDIT, ((control & (FIN | DONE)) >> (FLAGS - REMOTE)) as u8);
+        if self.has(flags) || (self.has(REMOTE_DONE) && credit > 0) {
             return Err(Violation::AfterEnd);
         } else if credit > u32::from(self.window - self.credits) {
             return Err(Violation::Credit);
         }
         self.credits += credit as u16;
-        self.remote_fin |= fin;
-        self.remote_done |= done;
+        self.ends |= flags;
         Ok(self.notice_end())
     }
 
     /// The application has read a whole frame, whose buffer is free again.
     #[inline]
     pub fn consume(mut self) -> Self {
-        if self.is_reading() && self.unread > 0 {
-            self.unread -= 1;
-            self.owed += 1;
+        if !self.is_reading() || self.unread == 0 {
+            core::hint::cold_path();
+            return self;
         }
+        self.unread -= 1;
+        self.owed += 1;
         self.notice_end()
     }
 
     #[inline]
     fn notice_end(self) -> Self {
-        if self.remote_fin && self.unread == 0 { self.stop_reading() } else { self }
+        if self.has(REMOTE_FIN) && self.unread == 0 {
+            core::hint::cold_path();
+            return self.stop_reading();
+        }
+        self
     }
 
     /// Half-closes: FIN follows the data.
     pub fn finish(self) -> Self {
-        Self { fin: self.fin.raise(), ..self }
+        self.raise(OWN_FIN, FIN_DUE)
     }
 
     /// Gives up on whatever is unread, and on whatever follows.
     #[inline]
     pub fn stop_reading(self) -> Self {
-        Self { done: self.done.raise(), ..self }
+        self.raise(OWN_DONE, DONE_DUE)
     }
 
     /// Whether there may be more to read. If not, a read reports the end of the stream.
     #[inline]
     pub fn is_reading(&self) -> bool {
-        self.done == Flag::Clear
+        !self.has(OWN_DONE)
     }
 
     /// Whether the other end has read everything, once it has said that it will read no more.
     pub fn was_read(&self) -> Option<bool> {
-        self.remote_done.then_some(self.credits == self.window)
+        self.has(REMOTE_DONE).then_some(self.credits == self.window)
     }
 
     /// Whether everything posted, or due, has reached the other end's buffers. An unsignalled
     /// tail keeps this false until the next signalled send.
     pub fn is_delivered(&self) -> bool {
-        (self.posted_data, self.posted_controls) == (0, 0)
-            && self.fin != Flag::Due
-            && self.done != Flag::Due
+        (self.posted_data, self.posted_controls) == (0, 0) && !self.has(FIN_DUE | DONE_DUE)
     }
 
     /// Whether the other end has all the data, and does not lack a FIN that it would wait for.
     pub(crate) fn has_lost_nothing(&self) -> bool {
-        self.was_read() == Some(true) || (self.posted_data == 0 && self.fin == Flag::Clear)
+        self.was_read() == Some(true) || (self.posted_data == 0 && !self.has(OWN_FIN))
+    }
+}
+
+/// The same transitions, in place, for an open socket whose every send is signalled.
+#[cfg(feature = "express")]
+impl Socket {
+    /// Whether neither direction has begun to close.
+    #[inline]
+    pub(crate) fn is_open(&self) -> bool {
+        self.ends == 0
+    }
+
+    #[inline]
+    pub(crate) fn owed(&self) -> u16 {
+        self.owed
+    }
+
+    /// Posts frames that there is room for, and gives the first one's control word.
+    #[inline]
+    pub(crate) fn post_signalled(&mut self, frames: u16) -> u32 {
+        self.credits -= frames;
+        self.posted_data += frames;
+        core::mem::take(&mut self.owed).into()
+    }
+
+    #[inline]
+    pub(crate) fn complete_one(&mut self) {
+        self.posted_data -= 1;
+    }
+
+    /// Whether data with this control word is sound, closes nothing, and finds no credit due.
+    #[inline]
+    pub(crate) fn takes_quietly(&self, control: u32) -> bool {
+        self.unread + self.owed < self.window
+            && control <= u32::from(self.window - self.credits)
+            && self.owed < self.credit_batch
+    }
+
+    #[inline]
+    pub(crate) fn take_quietly(&mut self, control: u32) {
+        self.unread += 1;
+        self.credits += control as u16;
+    }
+
+    /// Consumes a frame, unless the socket is closing or credit would fall due.
+    #[inline]
+    pub(crate) fn consume_quietly(&mut self) -> Option<()> {
+        (self.is_open() && self.owed + 1 < self.credit_batch).then(|| {
+            self.unread -= 1;
+            self.owed += 1;
+        })
     }
 }
 

@@ -3,17 +3,24 @@
 //! Lowest first keeps the buffers in use few, warm and adjacent, and one segmentation-offload
 //! send then covers a run of them. A free list would scatter them over time.
 
+use core::num::NonZeroU32;
+
 use super::Carver;
 
 const BITS: u32 = u32::BITS;
 
 pub(super) struct Bitmap<'a> {
-    /// A set bit is a free index.
+    /// The free indices of word `position`, as bits. No lower word has any.
+    current: u32,
+    position: u32,
+    /// The other words. That of `position` is zero, and those from `fresh` on are never touched.
     words: &'a mut [u32],
+    fresh: u32,
+    count: u32,
     /// A set bit is a word that has a free index.
     summary: &'a mut [u32],
     /// No summary word before this one has a set bit.
-    first: usize,
+    first: u32,
 }
 
 impl<'a> Bitmap<'a> {
@@ -22,57 +29,78 @@ impl<'a> Bitmap<'a> {
         Carver::size::<u32>(words) + Carver::size::<u32>(words.div_ceil(BITS as u64))
     }
 
-    pub(super) fn new(carver: &mut Carver<'a>, count: u32) -> Option<Self> {
-        let words = set_bits(carver, count)?;
-        let summary = set_bits(carver, count.div_ceil(BITS))?;
-        Some(Self { words, summary, first: 0 })
+    pub(super) fn new(carver: &mut Carver<'a>, count: u32) -> Self {
+        let words = carver.take(count.div_ceil(BITS));
+        let summary = carver.fill(count.div_ceil(BITS * BITS), 0);
+        Self { current: 0, position: 0, words, fresh: 0, count, summary, first: 0 }
     }
 
-    #[inline]
+    #[cfg_attr(feature = "express", inline(always))]
     pub(super) fn take(&mut self) -> Option<u32> {
-        while *self.summary.get(self.first)? == 0 {
+        let bits = NonZeroU32::new(self.current).or_else(|| self.refill())?;
+        self.current = bits.get() & (bits.get() - 1);
+        Some(self.position * BITS + bits.trailing_zeros())
+    }
+
+    /// Moves on to the lowest word with a free index, and takes its bits.
+    #[cold]
+    fn refill(&mut self) -> Option<NonZeroU32> {
+        while self.first * BITS < self.fresh {
+            let summary = self.summary.get_mut(self.first as usize)?;
+            if *summary != 0 {
+                self.position = self.first * BITS + summary.trailing_zeros();
+                *summary &= summary.wrapping_sub(1);
+                return NonZeroU32::new(core::mem::take(
+                    self.words.get_mut(self.position as usize)?,
+                ));
+            }
             self.first += 1;
         }
-        let summary = self.summary.get_mut(self.first)?;
-        let position = self.first as u32 * BITS + summary.trailing_zeros();
-        let word = self.words.get_mut(position as usize)?;
-        let index = position * BITS + word.trailing_zeros();
-        *word &= word.wrapping_sub(1);
-        if *word == 0 {
-            *summary &= summary.wrapping_sub(1);
-        }
-        Some(index)
+        *self.words.get_mut(self.fresh as usize)? = 0;
+        let left = self.count - self.fresh * BITS;
+        (self.position, self.fresh) = (self.fresh, self.fresh + 1);
+        NonZeroU32::new(u32::MAX >> BITS.saturating_sub(left))
     }
 
     #[inline]
     pub(super) fn give(&mut self, index: u32) {
-        let position = index / BITS;
-        let Some(word) = self.words.get_mut(position as usize) else { return };
-        debug_assert_eq!(*word & (1 << (index % BITS)), 0, "released twice");
-        let was_full = *word == 0;
-        *word |= 1 << (index % BITS);
-        let group = (position / BITS) as usize;
-        if was_full && let Some(summary) = self.summary.get_mut(group) {
-            *summary |= 1 << (position % BITS);
-            self.first = self.first.min(group);
+        debug_assert!(!self.is_free(index), "released twice");
+        let (position, bit) = (index / BITS, 1 << (index % BITS));
+        if position == self.position {
+            self.current |= bit;
+        } else if let Some(word @ 1..) = self.words.get_mut(position as usize) {
+            *word |= bit;
+        } else {
+            self.open(position, bit);
         }
     }
 
+    /// Frees the first index of a word that is not the current one.
+    #[cold]
+    fn open(&mut self, mut position: u32, mut bits: u32) -> Option<()> {
+        if position < self.position {
+            core::mem::swap(&mut position, &mut self.position);
+            core::mem::swap(&mut bits, &mut self.current);
+        }
+        *self.words.get_mut(position as usize).filter(|_| bits != 0)? = bits;
+        *self.summary.get_mut((position / BITS) as usize)? |= 1 << (position % BITS);
+        self.first = self.first.min(position / BITS);
+        Some(())
+    }
+
     pub(super) fn is_free(&self, index: u32) -> bool {
-        self.words.get((index / BITS) as usize).is_some_and(|word| word & 1 << (index % BITS) != 0)
+        let word = match index / BITS {
+            position if position >= self.fresh => u32::MAX,
+            position if position == self.position => self.current,
+            position => self.words.get(position as usize).copied().unwrap_or(0),
+        };
+        word & 1 << (index % BITS) != 0
     }
 
-    pub(super) fn free(&self) -> u32 {
-        self.words.iter().map(|word| word.count_ones()).sum()
+    pub(super) fn in_use(&self) -> u32 {
+        let words = self.words.iter().take(self.fresh as usize).chain([&self.current]);
+        self.count.min(self.fresh * BITS) - words.map(|word| word.count_ones()).sum::<u32>()
     }
-}
-
-fn set_bits<'a>(carver: &mut Carver<'a>, count: u32) -> Option<&'a mut [u32]> {
-    let words = carver.fill(count.div_ceil(BITS), u32::MAX)?;
-    if let Some(last) = words.last_mut() {
-        *last >>= count.wrapping_neg() % BITS;
-    }
-    Some(words)
 }
 
 #[cfg(test)]
@@ -93,7 +121,7 @@ mod tests {
             steps in prop::collection::vec((0..1500usize, any::<prop::sample::Index>()), 0..20),
         ) {
             let mut bytes = vec![0xaa; Bitmap::size(count.into()) as usize + Carver::ALIGNMENT];
-            let mut bitmap = Bitmap::new(&mut Carver::new(&mut bytes), count).unwrap();
+            let mut bitmap = Bitmap::new(&mut Carver::new(&mut bytes), count);
             let mut free: BTreeSet<u32> = (0..count).collect();
             let mut taken = Vec::new();
             for (takes, release) in steps {
@@ -107,7 +135,8 @@ mod tests {
                     bitmap.give(index);
                     free.insert(index);
                 }
-                prop_assert_eq!(bitmap.free() as usize, free.len());
+                prop_assert_eq!(bitmap.in_use() as usize, taken.len());
+                prop_assert!((0..count).all(|it| bitmap.is_free(it) == free.contains(&it)));
             }
         }
     }

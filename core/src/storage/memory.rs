@@ -23,11 +23,11 @@ impl Memory for &mut [u8] {
 
     #[inline]
     fn range(&self, offset: usize, length: usize) -> Option<&[u8]> {
-        self.get(offset..)?.get(..length)
+        self.get(offset..offset.checked_add(length)?)
     }
 
     #[inline]
     fn range_mut(&mut self, offset: usize, length: usize) -> Option<&mut [u8]> {
-        self.get_mut(offset..)?.get_mut(..length)
+        self.get_mut(offset..offset.checked_add(length)?)
     }
 }

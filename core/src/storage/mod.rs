@@ -49,37 +49,37 @@ impl<'a> Carver<'a> {
         (count * size_of::<T>() as u64).next_multiple_of(Self::ALIGNMENT as u64)
     }
 
-    /// A table that holds whatever the bytes held.
-    pub(crate) fn take<T: FromBytes + IntoBytes + Immutable>(
-        &mut self,
-        count: u32,
-    ) -> Option<&'a mut [T]> {
-        <[T]>::mut_from_bytes(self.cut(count, size_of::<T>())?).ok()
+    /// A table that holds whatever the bytes held. The caller has checked that there are enough.
+    pub(crate) fn take<T: FromBytes + IntoBytes + Immutable>(&mut self, count: u32) -> &'a mut [T] {
+        let table =
+            <[T]>::mut_from_bytes(self.cut(count as usize * size_of::<T>())).unwrap_or_default();
+        debug_assert_eq!(table.len(), count as usize, "a table is missing from the sum of sizes");
+        table
     }
 
     /// One copy of this serves every type.
     #[inline(never)]
-    fn cut(&mut self, count: u32, size: usize) -> Option<&'a mut [u8]> {
-        let size = usize::try_from(count).ok()?.checked_mul(size)?;
-        let (table, rest) = core::mem::take(&mut self.0).split_at_mut_checked(size)?;
-        self.0 = rest.get_mut(size.wrapping_neg() % Self::ALIGNMENT..)?;
-        Some(table)
+    fn cut(&mut self, size: usize) -> &'a mut [u8] {
+        let (table, rest) =
+            core::mem::take(&mut self.0).split_at_mut_checked(size).unwrap_or_default();
+        self.0 = rest.get_mut(size.wrapping_neg() % Self::ALIGNMENT..).unwrap_or_default();
+        table
     }
 
     pub(crate) fn fill<T: FromBytes + IntoBytes + Immutable + Copy>(
         &mut self,
         count: u32,
         value: T,
-    ) -> Option<&'a mut [T]> {
-        let table = self.take(count)?;
+    ) -> &'a mut [T] {
+        let table = self.take(count);
         table.fill(value);
-        Some(table)
+        table
     }
 }
 
 /// Copies as much as fits, and returns how much that was.
-#[cfg_attr(not(target_os = "none"), inline)]
-#[cfg_attr(target_os = "none", inline(never))]
+#[cfg_attr(feature = "express", inline)]
+#[cfg_attr(not(feature = "express"), inline(never))]
 pub(crate) fn copy(to: &mut [u8], from: &[u8]) -> usize {
     let length = to.len().min(from.len());
     if let Some(from) = from.get(..length) {

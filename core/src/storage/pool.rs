@@ -6,11 +6,11 @@
 
 use core::hash::{Hash, Hasher};
 
-use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::bitmap::Bitmap;
 use super::{Carver, Memory, NONE, copy};
-use crate::wire::{HEADER_SIZE, Kind};
+use crate::wire::{HEADER_SIZE, Header, Kind};
 
 /// What is known about one frame, outgoing or held.
 #[derive(Clone, Copy, Hash, FromBytes, IntoBytes, Immutable)]
@@ -31,6 +31,11 @@ pub(crate) struct Frame {
     pub(crate) traffic_class: u8,
     /// Not zero if someone is waiting for the acknowledgement.
     pub(crate) urgent: u8,
+}
+
+impl Frame {
+    /// All zero, and in no list.
+    pub(crate) const BLANK: Self = Self { next: NONE, ..zerocopy::transmute!([0u32; 8]) };
 }
 
 /// A singly linked list of frames.
@@ -65,7 +70,7 @@ pub(crate) struct Pool<'a, M> {
     bare: Bitmap<'a>,
     first_bare: u32,
     memory: M,
-    stride: usize,
+    stride: u16,
 }
 
 pub(crate) const fn table_size(buffered: u64, bare: u64) -> u64 {
@@ -78,48 +83,60 @@ impl<'a, M: Memory> Pool<'a, M> {
         (buffered, bare): (u32, u32),
         memory: M,
         mtu: u16,
-    ) -> Option<Self> {
-        Some(Self {
-            frames: carver.take(buffered.checked_add(bare)?)?,
-            buffered: Bitmap::new(carver, buffered)?,
-            bare: Bitmap::new(carver, bare)?,
+    ) -> Self {
+        Self {
+            frames: carver.take(buffered + bare),
+            buffered: Bitmap::new(carver, buffered),
+            bare: Bitmap::new(carver, bare),
             first_bare: buffered,
             memory,
-            stride: mtu.into(),
-        })
+            stride: mtu,
+        }
     }
 
     /// A frame with a buffer and an empty body.
     #[inline]
     pub(crate) fn allocate(&mut self) -> Option<u32> {
+        self.store(Frame::BLANK, &[])
+    }
+
+    /// A frame like `model`, with a copy of `body`, which fits a buffer.
+    #[cfg_attr(feature = "express", inline(always))]
+    pub(crate) fn store(&mut self, model: Frame, body: &[u8]) -> Option<u32> {
         let id = self.buffered.take();
-        self.clear(id)
+        debug_assert!(id.is_some(), "a user of the pool went beyond its share");
+        *self.frame_mut(id?)? = Frame { length: body.len() as u16, ..model };
+        copy(self.memory.range_mut(self.offset(id?) + HEADER_SIZE, body.len())?, body);
+        id
     }
 
     pub(crate) fn allocate_bare(&mut self) -> Option<u32> {
         let id = self.bare.take().map(|index| index + self.first_bare);
-        self.clear(id)
-    }
-
-    #[inline]
-    fn clear(&mut self, id: Option<u32>) -> Option<u32> {
         debug_assert!(id.is_some(), "a user of the pool went beyond its share");
-        *self.frame_mut(id?)? = Frame { next: NONE, ..Frame::new_zeroed() };
+        *self.frame_mut(id?)? = Frame::BLANK;
         id
     }
 
     /// Does nothing for [`NONE`].
     #[inline]
     pub(crate) fn release(&mut self, id: u32) {
-        match id.checked_sub(self.first_bare) {
-            None => self.buffered.give(id),
-            Some(_) if id == NONE => {}
-            Some(index) => self.bare.give(index),
+        if self.has_buffer(id) { self.release_buffered(id) } else { self.release_bare(id) }
+    }
+
+    #[inline]
+    pub(crate) fn release_buffered(&mut self, id: u32) {
+        self.buffered.give(id);
+    }
+
+    #[cold]
+    fn release_bare(&mut self, id: u32) {
+        if id != NONE {
+            self.bare.give(id - self.first_bare);
         }
     }
 
     pub(crate) fn in_use(&self) -> u32 {
-        self.frames.len() as u32 - self.buffered.free() - self.bare.free()
+        self.buffered.in_use() + self.bare.in_use()
     }
 
     #[inline]
@@ -139,47 +156,55 @@ impl<'a, M: Memory> Pool<'a, M> {
     }
 
     #[inline]
-    pub(crate) fn has_buffer(&self, id: u32) -> bool {
+    fn has_buffer(&self, id: u32) -> bool {
         id < self.first_bare
+    }
+
+    #[inline]
+    fn offset(&self, id: u32) -> usize {
+        id as usize * usize::from(self.stride)
     }
 
     /// Header and body, as they go on the wire.
     #[inline]
     pub(crate) fn datagram(&self, id: u32) -> Option<&[u8]> {
-        let length = HEADER_SIZE + usize::from(self.frame(id)?.length);
-        self.memory.range(id as usize * self.stride, length)
+        self.memory.range(self.offset(id), HEADER_SIZE + usize::from(self.frame(id)?.length))
     }
 
     #[inline]
-    pub(crate) fn header_mut(&mut self, id: u32) -> Option<&mut [u8]> {
-        self.memory.range_mut(id as usize * self.stride, HEADER_SIZE)
+    pub(crate) fn header_mut(&mut self, id: u32) -> Option<(&mut Frame, &mut Header)> {
+        let room = self.memory.range_mut(self.offset(id), HEADER_SIZE)?;
+        Some((
+            self.frames.get_mut(id as usize)?,
+            zerocopy::transmute_mut!(room.first_chunk_mut::<HEADER_SIZE>()?),
+        ))
     }
 
     #[inline]
     pub(crate) fn body(&self, id: u32) -> Option<&[u8]> {
-        let length = self.frame(id)?.length.into();
-        self.memory.range(id as usize * self.stride + HEADER_SIZE, length)
+        self.memory.range(self.offset(id) + HEADER_SIZE, self.frame(id)?.length.into())
     }
 
     pub(crate) fn body_mut(&mut self, id: u32) -> Option<&mut [u8]> {
-        let length = self.frame(id)?.length.into();
-        self.memory.range_mut(id as usize * self.stride + HEADER_SIZE, length)
+        self.memory.range_mut(self.offset(id) + HEADER_SIZE, self.frame(id)?.length.into())
     }
 
-    /// The room after the body, for a body of at most `capacity` bytes.
+    /// A frame, and the room after its body, for a body of at most `capacity` bytes.
     #[inline]
-    pub(crate) fn room(&mut self, id: u32, capacity: usize) -> Option<&mut [u8]> {
-        let length = usize::from(self.frame(id)?.length);
-        let offset = id as usize * self.stride + HEADER_SIZE + length;
-        self.memory.range_mut(offset, capacity.checked_sub(length)?)
+    pub(crate) fn room(&mut self, id: u32, capacity: u16) -> Option<(&mut Frame, &mut [u8])> {
+        let start = self.offset(id) + HEADER_SIZE;
+        let frame = self.frames.get_mut(id as usize)?;
+        let (used, left) = (usize::from(frame.length), capacity.checked_sub(frame.length)?);
+        Some((frame, self.memory.range_mut(start + used, left.into())?))
     }
 
     /// Adds all of `bytes` to the body, or nothing if they do not fit.
     #[inline]
     pub(crate) fn append(&mut self, id: u32, bytes: &[u8]) -> Option<()> {
-        let room = self.room(id, self.stride - HEADER_SIZE)?;
-        copy(room.get_mut(..bytes.len())?, bytes);
-        self.frame_mut(id)?.length += bytes.len() as u16;
+        let (frame, room) = self.room(id, self.stride - HEADER_SIZE as u16)?;
+        let room = room.get_mut(..bytes.len())?;
+        frame.length += bytes.len() as u16;
+        copy(room, bytes);
         Some(())
     }
 
@@ -191,22 +216,23 @@ impl<'a, M: Memory> Pool<'a, M> {
         }
     }
 
-    /// Takes `body` over as a frame, and leaves it empty.
+    /// Takes `body`, which fits a buffer, over as a frame that is in no list, and leaves it empty.
     #[inline]
     pub(crate) fn keep(&mut self, body: &mut Body<'_>) -> Option<u32> {
         match core::mem::replace(body, Body::Lent(&[])) {
-            Body::Held(id) => Some(id),
-            Body::Lent(bytes) => {
-                let id = self.allocate()?;
-                self.append(id, bytes);
+            Body::Held(id) => {
+                self.frame_mut(id)?.next = NONE;
                 Some(id)
             }
+            Body::Lent(bytes) => self.store(Frame::BLANK, bytes),
         }
     }
 
+    /// Adds a frame that is in no list.
     #[inline]
     pub(crate) fn push(&mut self, list: &mut List, id: u32) {
-        self.insert(list, list.tail, id);
+        *self.link(list, list.tail) = id;
+        list.tail = id;
     }
 
     /// Links `id` in behind `previous`, or at the head if that is [`NONE`].
@@ -223,7 +249,12 @@ impl<'a, M: Memory> Pool<'a, M> {
 
     #[inline]
     pub(crate) fn pop(&mut self, list: &mut List) -> Option<u32> {
-        self.remove(list, NONE)
+        let id = list.head;
+        list.head = self.frame(id)?.next;
+        if list.is_empty() {
+            list.tail = NONE;
+        }
+        Some(id)
     }
 
     /// Unlinks the frame behind `previous`, or the head if that is [`NONE`].

@@ -18,13 +18,19 @@ impl<'a> Queue<'a> {
         Carver::size::<u32>(count)
     }
 
-    #[inline(always)]
-    pub(crate) fn new(carver: &mut Carver<'a>, count: u32) -> Option<Self> {
-        Some(Self { links: carver.fill(count, ABSENT)?, head: NONE, tail: NONE, len: 0 })
+    pub(crate) fn new(carver: &mut Carver<'a>, count: u32) -> Self {
+        Self { links: carver.fill(count, ABSENT), head: NONE, tail: NONE, len: 0 }
     }
 
     pub(crate) fn len(&self) -> u32 {
         self.len
+    }
+
+    /// The index in it, if there is just one.
+    #[cfg(feature = "express")]
+    #[inline]
+    pub(crate) fn sole(&self) -> Option<u32> {
+        (self.len == 1).then_some(self.head)
     }
 
     /// Adds `index` at the back, unless it is already queued.
@@ -65,7 +71,7 @@ mod tests {
             steps in prop::collection::vec(prop::option::of(0..8u32), 0..100),
         ) {
             let mut bytes = [0; 64];
-            let mut queue = Queue::new(&mut Carver::new(&mut bytes), 8).unwrap();
+            let mut queue = Queue::new(&mut Carver::new(&mut bytes), 8);
             let mut model = VecDeque::new();
             for step in steps {
                 match step {

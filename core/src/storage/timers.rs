@@ -24,6 +24,8 @@ const IDLE: Entry = Entry { deadline: u64::MAX, position: NONE, slot: NONE };
 pub(crate) struct Timers<'a> {
     entries: &'a mut [Entry],
     len: u32,
+    /// The deadline at the top of the heap.
+    earliest: Instant,
 }
 
 impl<'a> Timers<'a> {
@@ -31,8 +33,8 @@ impl<'a> Timers<'a> {
         Carver::size::<Entry>(count)
     }
 
-    pub(crate) fn new(carver: &mut Carver<'a>, count: u32) -> Option<Self> {
-        Some(Self { entries: carver.fill(count, IDLE)?, len: 0 })
+    pub(crate) fn new(carver: &mut Carver<'a>, count: u32) -> Self {
+        Self { entries: carver.fill(count, IDLE), len: 0, earliest: Instant::NEVER }
     }
 
     /// Makes the timer of `slot` fire no later than `deadline`.
@@ -45,7 +47,7 @@ impl<'a> Timers<'a> {
 
     #[inline]
     pub(crate) fn earliest(&self) -> Instant {
-        self.at(0).map_or(Instant::NEVER, |(_, deadline)| Instant::from_nanos(deadline))
+        self.earliest
     }
 
     /// Disarms and returns a slot whose deadline has come.
@@ -70,10 +72,13 @@ impl<'a> Timers<'a> {
         self.place(last, hole)?;
         let entry = self.entries.get_mut(due as usize)?;
         *entry = Entry { slot: entry.slot, ..IDLE };
+        self.earliest = Instant::from_nanos(self.at(0).map_or(u64::MAX, |(_, deadline)| deadline));
         Some(due)
     }
 
+    #[cold]
     fn advance(&mut self, slot: u32, deadline: u64) -> Option<()> {
+        self.earliest = self.earliest.min(Instant::from_nanos(deadline));
         let entry = self.entries.get_mut(slot as usize)?;
         entry.deadline = deadline;
         let mut hole = entry.position;
@@ -123,7 +128,7 @@ mod tests {
             steps in prop::collection::vec((prop::option::weighted(0.7, 0..20u32), 0..50u64), 0..200),
         ) {
             let mut bytes = [0; 400];
-            let mut timers = Timers::new(&mut Carver::new(&mut bytes), 20).unwrap();
+            let mut timers = Timers::new(&mut Carver::new(&mut bytes), 20);
             let mut model = BTreeMap::new();
             for (slot, time) in steps {
                 let time = Instant::from_nanos(time);

@@ -78,6 +78,10 @@ impl Kind {
     /// [`Record`]s of tagged messages; `word` returns message credit.
     pub const MESSAGES: Self = Self(40);
 
+    pub(crate) fn is_routed(self) -> bool {
+        self.0 >= Self::ACK.0
+    }
+
     /// Whether packets of this kind are frames: numbered, acknowledged and delivered in order.
     pub fn is_frame(self) -> bool {
         self.0 >= Self::STREAM.0
@@ -103,7 +107,7 @@ impl<'a> Packet<'a> {
     #[inline]
     pub fn parse(datagram: &'a [u8]) -> Result<Self, Discard> {
         let kind = Kind(*datagram.first().ok_or(Discard::Malformed)?);
-        if kind.0 >= Kind::ACK.0 {
+        if kind.is_routed() {
             return split(datagram).map(|(header, body)| Self::Routed(header, body));
         }
         let (preamble, _) = split::<Preamble>(datagram)?;
@@ -135,6 +139,6 @@ pub(crate) fn split<T: FromBytes + KnownLayout + Immutable>(
 /// As many whole layouts as `bytes` holds.
 #[inline]
 pub(crate) fn elements<T: FromBytes + Immutable>(bytes: &[u8]) -> &[T] {
-    let count = bytes.len().checked_div(size_of::<T>()).unwrap_or(0);
-    <[T]>::ref_from_prefix_with_elems(bytes, count).map_or(&[], |(elements, _)| elements)
+    let whole = bytes.len() - bytes.len().checked_rem(size_of::<T>()).unwrap_or(0);
+    bytes.get(..whole).and_then(|whole| <[T]>::ref_from_bytes(whole).ok()).unwrap_or_default()
 }

@@ -96,7 +96,7 @@ pub(crate) fn exchange(from: &mut Host<'_>, to: &mut Host<'_>) {
         from.core.handle_timeout(now);
     }
     while let Some(transmit) = from.core.poll_transmit(now, BURST) {
-        black_box(transmit.to);
+        assert!(transmit.to.port == to.address.port);
         for datagram in transmit {
             if let Some(reply) = to.core.handle_datagram(now, &from.address, black_box(datagram)) {
                 to.reply = reply.into();

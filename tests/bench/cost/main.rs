@@ -89,10 +89,10 @@ fn round_trips(count: usize, idle_peers: usize) {
 fn round_trip(client: &mut Host, server: &mut Host, ends: (ConnectionId, ConnectionId)) {
     let mut buffer = [7; SMALL];
     let mut pass = |from: &mut Host, sending, to: &mut Host, receiving| {
-        assert_eq!(from.core.write(sending, &buffer), Ok(SMALL));
-        assert_eq!(from.core.flush(sending), Ok(()));
+        assert!(from.core.write(sending, &buffer).is_ok_and(|length| length == SMALL));
+        assert!(from.core.flush(sending).is_ok());
         exchange(from, to);
-        assert_eq!(to.core.read(receiving, &mut buffer), Ok(SMALL));
+        assert!(to.core.read(receiving, &mut buffer).is_ok_and(|length| length == SMALL));
     };
     pass(client, ends.0, server, ends.1);
     pass(server, ends.1, client, ends.0);

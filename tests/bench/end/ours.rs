@@ -98,7 +98,11 @@ fn remote_writes(arguments: &Arguments, mut stream: Stream) -> Result<()> {
         stream.write_all(&grant.descriptor().to_bytes())?;
         stream.read_to_end(&mut Vec::new())?;
         grant.revoke()?;
-        return buffer.bytes()?.chunks(BLOCK).zip(0..).try_for_each(|it| pattern::check(it.1, it.0));
+        return buffer
+            .bytes()?
+            .chunks(BLOCK)
+            .zip(0..)
+            .try_for_each(|it| pattern::check(it.1, it.0));
     }
     for (block, number) in buffer.bytes_mut()?.chunks_mut(BLOCK).zip(0..) {
         block.copy_from_slice(pattern::at(number, BLOCK));

@@ -150,7 +150,7 @@ impl Mail {
                 self.transfers.push(Transfer { side, id, letter, bytes });
             }
             Err(Error::WouldBlock | Error::TooManyTransfers) => return false,
-            Err(error) => panic!("{error:?}"),
+            outcome => panic!("{outcome:?}"),
         }
         true
     }

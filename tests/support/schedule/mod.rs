@@ -7,6 +7,8 @@
 mod mail;
 mod streams;
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
 use sheetbend_core::{Config, Duration, Event, Key, PeerId};
 use sheetbend_sim::{Link, NodeId, Simulation, simulate};
 
@@ -28,11 +30,37 @@ struct Run<'s, 'a> {
 }
 
 /// Plays the schedule that `choices` spell, and panics if a promise is broken.
-pub fn run(mut choices: Choices<'_>) {
+pub fn run(choices: Choices<'_>) {
+    play(choices, true, |_| {});
+}
+
+/// Plays it with and without the express paths. After each step, the states must be the same.
+pub fn run_twice(Choices(bytes): Choices<'_>) {
+    let [general, express] = [false, true].map(|express| {
+        let mut states = Vec::new();
+        play(Choices(bytes), express, |World { sim, nodes, .. }| {
+            let state = |node: NodeId| {
+                let hasher = BuildHasherDefault::<DefaultHasher>::default();
+                (hasher.hash_one(&sim[node]), *sim[node].counters())
+            };
+            states.push(nodes.map(state));
+        });
+        states
+    });
+    assert_eq!(
+        general.iter().zip(&express).position(|(a, b)| a != b),
+        None,
+        "the step that differs"
+    );
+}
+
+fn play(mut choices: Choices<'_>, express: bool, mut watch: impl FnMut(&World<'_, '_>)) {
     simulate(choices.below(1 << 16) as u64, |sim| {
         let key = choices.one_in(8).then(|| Key::new(b"schedule").unwrap());
         let nodes = [(); 2].map(|()| {
-            let node = sim.add(&config(&mut choices, key), link(&mut choices));
+            let mut config = config(&mut choices, key);
+            config.express = express;
+            let node = sim.add(&config, link(&mut choices));
             sim.set_batch(node, choices.pick(&[1, 3, 64]));
             sim[node].listen(&name("service"), 2).unwrap();
             node
@@ -42,8 +70,10 @@ pub fn run(mut choices: Choices<'_>) {
         let mut run = Run { world, streams: Streams::default(), mail: Mail::default() };
         while !choices.is_empty() {
             run.act(&mut choices, may_disturb);
+            watch(&run.world);
         }
         run.wind_down();
+        watch(&run.world);
     });
 }
 

@@ -9,6 +9,7 @@ use sheetbend_core::{
 
 use super::burst::Target;
 use super::{Attempted, State, Topic};
+use crate::Error;
 use crate::os::poll;
 
 /// Why a peer went, and how many messages it had not acknowledged. It is set once.
@@ -113,22 +114,26 @@ impl State {
         &mut self,
         filter: Filter,
         buffer: &mut [u8],
-    ) -> Attempted<Arrival> {
+    ) -> Attempted<Result<Arrival, Error>> {
+        let too_small =
+            |it: Envelope| Ok(Err(Error::BufferTooSmall { needed: it.size, tag: it.tag }));
         let is_meant = |Envelope { peer, tag, .. }: Envelope| {
             filter.peer.is_none_or(|it| it == peer) && filter.tag.is_none_or(|it| it == tag)
         };
         if let Some(position) = self.set_aside.iter().position(|(it, _)| is_meant(it.envelope)) {
             let (arrival, bytes) = &self.set_aside[position];
-            let room =
-                buffer.get_mut(..bytes.len()).ok_or(CoreError::BufferTooSmall(arrival.envelope))?;
+            let Some(room) = buffer.get_mut(..bytes.len()) else {
+                return too_small(arrival.envelope);
+            };
             room.copy_from_slice(bytes);
-            return Ok(self.set_aside.remove(position).0);
+            return Ok(Ok(self.set_aside.remove(position).0));
         }
         let (envelope, transfer) = match self.core.receive(filter, buffer)? {
             Received::Whole(envelope) => (envelope, None),
             Received::Started(envelope, transfer) => (envelope, Some(transfer)),
+            Received::TooLarge(envelope) => return too_small(envelope),
         };
-        Ok(Arrival { envelope, transfer, fate: self.fate(envelope.peer) })
+        Ok(Ok(Arrival { envelope, transfer, fate: self.fate(envelope.peer) }))
     }
 
     /// Leaves a large message, with what has come of it, for the next receive that matches.

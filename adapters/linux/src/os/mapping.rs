@@ -48,7 +48,7 @@ impl Mapping {
 
     #[inline]
     pub(crate) fn locate(&self, offset: usize, length: usize) -> Option<*mut [u8]> {
-        (length <= self.size.checked_sub(offset)?)
+        (offset.checked_add(length)? <= self.size)
             .then(|| ptr::slice_from_raw_parts_mut(self.start().wrapping_add(offset), length))
     }
 }

@@ -112,7 +112,7 @@ async fn receive(
 ) -> Result<Message, Error> {
     let driver = endpoint.driver();
     let mut arrival =
-        driver.until(topic_of(filter), |state| state.start_receive(filter, buffer)).await?;
+        driver.until(topic_of(filter), |state| state.start_receive(filter, buffer)).await??;
     if let Some(transfer) = arrival.transfer {
         let mut pull = Pull { driver, arrival: Some(arrival), buffer };
         let outcome =

@@ -68,11 +68,6 @@ impl Echo {
             self.stage = match self.advance(endpoint) {
                 Ok(stage) => stage,
                 Err(Error::WouldBlock | Error::TooManyTransfers) => return,
-                Err(Error::BufferTooSmall(envelope)) => {
-                    // Parting with the sender is the only way to turn a message down.
-                    defmt::warn!("a message of {} bytes is too large", envelope.size);
-                    return endpoint.release(envelope.peer);
-                }
                 Err(error) => {
                     defmt::warn!("a message was not echoed: {}", error);
                     Stage::Empty
@@ -86,6 +81,12 @@ impl Echo {
             Stage::Empty => match endpoint.receive(Filter::default(), self.buffer)? {
                 Received::Whole(envelope) => Stage::Whole(envelope),
                 Received::Started(envelope, transfer) => Stage::Pulling(envelope, transfer),
+                Received::TooLarge(envelope) => {
+                    // Parting with the sender is the only way to turn a message down.
+                    defmt::warn!("a message of {} bytes is too large", envelope.size);
+                    endpoint.release(envelope.peer);
+                    return Err(Error::WouldBlock);
+                }
             },
             Stage::Pulling(envelope, transfer) => {
                 endpoint.pull(transfer, self.buffer)?;
