@@ -107,6 +107,7 @@ impl Congestion {
     fn adjust(self, feedback: Feedback, rtt: Rtt, timing: &Timing) -> Self {
         let queueing = feedback.round_trip.saturating_sub(rtt.minimum);
         let excess = match queueing.saturating_sub(self.scaled(timing.target_delay)) {
+            _ if feedback.any_lost && self.window <= FRAME => queueing,
             // Delay within the path's own jitter is poor evidence of a queue.
             _ if feedback.any_lost => queueing.saturating_sub(rtt.jitter()).max(queueing / 8),
             0 => return Self { late_since: 0, ..self.grow(feedback, queueing) },

@@ -1,6 +1,6 @@
 //! Sheetbend, with its default options apart from the waiting mode.
 
-use std::io::{BufRead, Read, Write};
+use std::io::{Read, Write};
 use std::net::Shutdown;
 
 use anyhow::{Context, Result, ensure};
@@ -43,22 +43,22 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
 fn zero_copy(arguments: &Arguments, mut stream: Stream) -> Result<()> {
     let (trial, mut total) = (Trial::start(arguments), 0);
     if arguments.role == Role::Serve {
-        while let bytes @ [_, ..] = stream.fill_buf()? {
-            pattern::check(total, bytes)?;
-            let length = bytes.len();
-            stream.consume(length);
-            total += length as u64;
-        }
+        let mut is_correct = true;
+        let mut check = |bytes: &[u8]| {
+            is_correct &= pattern::check(total, bytes).is_ok();
+            total += bytes.len() as u64;
+            bytes.len()
+        };
+        while stream.read_with(&mut check)? > 0 {}
+        ensure!(is_correct, "the data is wrong");
         return Ok(stream.write_all(&total.to_be_bytes())?);
     }
     while trial.goes_on() {
-        for _ in 0..64 {
-            let room = stream.reserve()?;
-            let length = room.len();
-            room.copy_from_slice(pattern::at(total, length));
-            stream.commit(length)?;
-            total += length as u64;
-        }
+        stream.write_with(|room| {
+            room.copy_from_slice(pattern::at(total, room.len()));
+            total += room.len() as u64;
+            room.len()
+        })?;
     }
     stream.shutdown(Shutdown::Write)?;
     confirm(&mut stream, total)?;

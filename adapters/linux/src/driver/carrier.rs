@@ -62,13 +62,20 @@ impl Carrier {
         match self {
             Self::Udp(udp, inbox) => {
                 if ready.may_be_ready(udp) {
-                    receive_udp(udp, inbox, core);
+                    match ready.spins {
+                        0 => udp.receive(inbox),
+                        tries => udp.spin(inbox, tries),
+                    }
+                    deliver(udp, inbox, core);
                 }
                 if udp.has_errors() || ready.has_error(udp) {
                     // A peer's last words come before the news that its port has closed.
                     let mut bounces = Vec::new();
                     udp.take_bounces(|to, datagram| bounces.push((*to, datagram.to_vec())));
-                    (0..MOST_AT_ONCE).any(|_| !receive_udp(udp, inbox, core));
+                    (0..MOST_AT_ONCE).any(|_| {
+                        udp.receive(inbox);
+                        !deliver(udp, inbox, core)
+                    });
                     bounces.iter().for_each(|(to, datagram)| core.handle_unreachable(to, datagram));
                 }
                 inbox.is_full()
@@ -94,13 +101,18 @@ impl Carrier {
         }
     }
 
-    pub(super) fn transmit(&mut self, core: &mut Core) {
-        let most = match self {
+    /// How many datagrams one send takes.
+    pub(super) fn max_datagrams(&self, core: &Core) -> usize {
+        match self {
             Self::Udp(..) => Udp::max_datagrams(core.config().mtu),
             Self::Ud(ud, _) => ud.max_datagrams(),
-        };
+        }
+    }
+
+    #[inline]
+    pub(super) fn transmit(&mut self, core: &mut Core) {
         while core.wants_to_transmit()
-            && let Some(transmit) = core.poll_transmit(poll::now(), most)
+            && let Some(transmit) = core.poll_transmit(poll::now(), self.max_datagrams(core))
         {
             let (to, traffic_class) = (transmit.to, transmit.traffic_class);
             match self {
@@ -112,8 +124,7 @@ impl Carrier {
 }
 
 /// Says whether anything had arrived.
-fn receive_udp(udp: &mut Udp, inbox: &mut Inbox, core: &mut Core) -> bool {
-    udp.receive(inbox);
+fn deliver(udp: &mut Udp, inbox: &Inbox, core: &mut Core) -> bool {
     if inbox.is_empty() {
         return false;
     }

@@ -248,10 +248,21 @@ impl State {
         }
     }
 
-    /// Hands each stream its completions, and posts the work that follows.
+    /// Polls for a while, with no system call, if `topic` is about a stream on a queue pair. It
+    /// says whether anything came. The socket is then left to the keeper, or to a later round.
+    pub(super) fn spin_on_queue_pairs(&mut self, topic: Topic) -> bool {
+        let (Topic::Readable(index) | Topic::Writable(index) | Topic::Connection(index)) = topic
+        else {
+            return false;
+        };
+        self.links[index].queue_pair.is_some()
+            && (0..16 * super::SPINS).any(|_| self.poll_queue_pairs(&PollSet::default()))
+    }
+
+    /// Hands each stream its completions, posts the work that follows, and says if there were any.
     #[inline]
-    pub(super) fn poll_queue_pairs(&mut self, ready: &PollSet) {
-        let Some(fabric) = &mut self.fabric else { return };
+    pub(super) fn poll_queue_pairs(&mut self, ready: &PollSet) -> bool {
+        let Some(fabric) = &mut self.fabric else { return false };
         fabric.poll(ready, |device, number, outcome| {
             let mut report = |connection: ConnectionId| {
                 let Some(queue_pair) = &mut self.links[connection.index()].queue_pair else {
@@ -273,10 +284,12 @@ impl State {
                     .for_each(|(_, &it)| report(it)),
             }
         });
+        let has_news = !self.polled.is_empty();
         while let Some(connection) = self.polled.pop() {
             self.post(connection);
             self.wake_connection(connection);
         }
+        has_news
     }
 
     /// Posts what a stream on a queue pair has to post, and passes its failure on.

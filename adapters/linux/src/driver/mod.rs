@@ -39,6 +39,9 @@ use crate::os::poll::{self, PollSet};
 /// What a call on the state gives. [`sheetbend_core::Error::WouldBlock`] is what makes it wait.
 pub(crate) type Attempted<T> = Result<T, sheetbend_core::Error>;
 
+/// How often a thread that polls tries before it lets others have the lock: a few microseconds.
+const SPINS: usize = 16;
+
 /// A class of descriptors.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Sources {
@@ -124,19 +127,28 @@ impl Driver {
         let mut set = SET.try_with(Cell::take).unwrap_or_default();
         set.clear();
         if state.options.busy_poll {
-            drop(state);
-            while self.shared.is_contended() {
-                thread::yield_now();
+            if self.shared.is_contended() || !state.sleepers.woken.is_empty() {
+                drop(state);
+                while self.shared.is_contended() {
+                    thread::yield_now();
+                }
+                state = self.shared.lock();
             }
-            state = self.shared.lock();
-        } else if state.sleepers.fall_asleep(&mut set) {
-            state.add_sources(&mut set, Sources::Traffic);
-            drop(state);
-            // A poll that fails is an early wake-up.
-            let _ = set.wait(deadline);
-            state = self.shared.lock();
+            if state.sleepers.stop_leading() || state.spin_on_queue_pairs(topic) {
+                let _ = SET.try_with(|cell| cell.set(set));
+                return state;
+            }
+            set.spins = if state.fabric.is_some() { 1 } else { SPINS };
+        } else {
+            if state.sleepers.fall_asleep(&mut set) {
+                state.add_sources(&mut set, Sources::Traffic);
+                drop(state);
+                // A poll that fails is an early wake-up.
+                let _ = set.wait(deadline);
+                state = self.shared.lock();
+            }
+            state.sleepers.stop_leading();
         }
-        state.sleepers.stop_leading();
         state.receive(&set);
         let _ = SET.try_with(|cell| cell.set(set));
         state

@@ -165,10 +165,13 @@ impl Sleepers {
         self.leader.as_mut().filter(|it| !it.is_woken).map(|it| it.is_asleep = true).is_some()
     }
 
-    pub(super) fn stop_leading(&mut self) {
-        if self.leader.take().is_some_and(|leader| leader.is_asleep && leader.is_woken) {
+    /// Says whether the leader had been woken.
+    pub(super) fn stop_leading(&mut self) -> bool {
+        let woken = self.leader.take().filter(|leader| leader.is_woken);
+        if woken.as_ref().is_some_and(|leader| leader.is_asleep) {
             self.leader_bell.silence();
         }
+        woken.is_some()
     }
 
     pub(super) fn stop_parking(&mut self) {

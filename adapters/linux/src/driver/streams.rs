@@ -41,10 +41,17 @@ impl Meter {
     fn time<T>(&mut self, outcome: Attempted<T>) -> Attempted<T> {
         if matches!(outcome, Err(CoreError::WouldBlock)) {
             self.stalled_since.get_or_insert_with(poll::now);
-        } else if self.stalled_since.is_some() {
-            (self.stalled, self.stalled_since) = (self.stalled(), None);
+        } else {
+            self.end_stall();
         }
         outcome
+    }
+
+    #[inline]
+    fn end_stall(&mut self) {
+        if self.stalled_since.is_some() {
+            (self.stalled, self.stalled_since) = (self.stalled(), None);
+        }
     }
 
     fn stalled(&self) -> Duration {
@@ -89,10 +96,7 @@ impl State {
                 }
             }
         }
-        self.post(id);
-        self.handle_written(Target::Stream(id), written);
-        self.meter(id).written += written as u64;
-        self.meter(id).time(Ok(written))
+        Ok(self.conclude_write(id, written))
     }
 
     #[inline]
@@ -111,9 +115,7 @@ impl State {
     #[inline]
     pub(crate) fn commit(&mut self, id: ConnectionId, length: usize) -> Attempted<()> {
         on_stream!(self, id, as_mut, commit(length))?;
-        self.post(id);
-        self.handle_written(Target::Stream(id), length);
-        self.meter(id).written += length as u64;
+        self.conclude_write(id, length);
         Ok(())
     }
 
@@ -136,30 +138,64 @@ impl State {
         Ok(length)
     }
 
-    /// Reads up to `most` bytes by handing over the pieces, for a buffer that is not initialised.
-    #[cfg(feature = "tokio")]
+    /// Hands over up to `most` bytes, a buffer at a time, until `take` leaves some.
     #[inline]
     pub(crate) fn read_with(
         &mut self,
         id: ConnectionId,
         most: usize,
-        mut take: impl FnMut(&[u8]),
-    ) -> Attempted<()> {
-        let (room, mut length) = (most.min(MOST_AT_ONCE), 0);
-        while length < room {
+        mut take: impl FnMut(&[u8]) -> usize,
+    ) -> Attempted<usize> {
+        let (room, mut length, mut wants_more) = (most.min(MOST_AT_ONCE), 0, true);
+        while length < room && wants_more {
             let piece = match self.unread(id) {
                 Ok(bytes @ [_, ..]) => &bytes[..bytes.len().min(room - length)],
                 Err(error) if length == 0 => return Err(error),
                 _ => break,
             };
-            take(piece);
-            let taken = piece.len();
+            let taken = take(piece).min(piece.len());
+            wants_more = taken == piece.len();
             on_stream!(self, id, as_mut, consume(taken));
             length += taken;
         }
         self.meter(id).read += length as u64;
         self.post(id);
-        Ok(())
+        Ok(length)
+    }
+
+    /// Hands over room, a buffer at a time, until `fill` leaves some.
+    #[inline]
+    pub(crate) fn write_with(
+        &mut self,
+        id: ConnectionId,
+        mut fill: impl FnMut(&mut [u8]) -> usize,
+    ) -> Attempted<usize> {
+        let (mut length, mut buffers) = (0, 0);
+        // A whole number of offloaded sends, since a short one costs nearly as much.
+        let run = if self.fabric.is_some() { 1 } else { self.carrier.max_datagrams(&self.core) };
+        while length < MOST_AT_ONCE / 2 || buffers % run != 0 {
+            let room = match on_stream!(self, id, as_mut, reserve()) {
+                Err(error) if length == 0 => return self.meter(id).time(Err(error)),
+                Err(_) => break,
+                Ok(room) => room,
+            };
+            let (size, filled) = (room.len(), fill(room));
+            on_stream!(self, id, as_mut, commit(filled.min(size)))?;
+            (length, buffers) = (length + filled.min(size), buffers + 1);
+            if filled < size {
+                break;
+            }
+        }
+        Ok(self.conclude_write(id, length))
+    }
+
+    #[inline]
+    fn conclude_write(&mut self, id: ConnectionId, length: usize) -> usize {
+        self.post(id);
+        self.handle_written(Target::Stream(id), length);
+        self.meter(id).written += length as u64;
+        self.meter(id).end_stall();
+        length
     }
 
     pub(crate) fn peek(&self, id: ConnectionId, buffer: &mut [u8]) -> Attempted<usize> {

@@ -25,20 +25,29 @@ pub(crate) fn after(timeout: Option<Duration>) -> Instant {
 
 /// Descriptors to sleep on, and afterwards which of them are ready. It can be used again.
 #[derive(Default)]
-pub(crate) struct PollSet(Vec<libc::pollfd>);
+pub(crate) struct PollSet {
+    entries: Vec<libc::pollfd>,
+    /// How often to try a socket before giving up, for a thread that polls instead of sleeping.
+    pub(crate) spins: usize,
+}
 
 impl PollSet {
     pub(crate) fn clear(&mut self) {
-        self.0.clear();
+        self.entries.clear();
+        self.spins = 0;
     }
 
     pub(crate) fn add(&mut self, source: &impl AsRawFd) {
-        self.0.push(libc::pollfd { fd: source.as_raw_fd(), events: libc::POLLIN, revents: 0 });
+        self.entries.push(libc::pollfd {
+            fd: source.as_raw_fd(),
+            events: libc::POLLIN,
+            revents: 0,
+        });
     }
 
     pub(crate) fn add_with_output(&mut self, source: &impl AsRawFd, has_output: bool) {
         let events = if has_output { libc::POLLIN | libc::POLLOUT } else { libc::POLLIN };
-        self.0.push(libc::pollfd { fd: source.as_raw_fd(), events, revents: 0 });
+        self.entries.push(libc::pollfd { fd: source.as_raw_fd(), events, revents: 0 });
     }
 
     /// Sleeps until one is ready, a signal comes or the deadline passes, and says whether one is.
@@ -52,7 +61,9 @@ impl PollSet {
         });
         let timeout = timeout.as_ref().map_or(ptr::null(), ptr::from_ref);
         // SAFETY: The pointer and count describe the vector, and the timeout is null or live.
-        match unsafe { libc::ppoll(self.0.as_mut_ptr(), self.0.len() as _, timeout, ptr::null()) } {
+        match unsafe {
+            libc::ppoll(self.entries.as_mut_ptr(), self.entries.len() as _, timeout, ptr::null())
+        } {
             ready @ 0.. => Ok(ready > 0),
             _ => match io::Error::last_os_error() {
                 error if error.kind() == io::ErrorKind::Interrupted => Ok(false),
@@ -63,12 +74,12 @@ impl PollSet {
 
     #[cfg(feature = "tokio")]
     pub(crate) fn descriptors(&self) -> impl Iterator<Item = RawFd> {
-        self.0.iter().map(|entry| entry.fd)
+        self.entries.iter().map(|entry| entry.fd)
     }
 
     #[cfg(feature = "tokio")]
     pub(crate) fn assume_ready(&mut self) {
-        self.0.iter_mut().for_each(|entry| entry.revents = libc::POLLIN);
+        self.entries.iter_mut().for_each(|entry| entry.revents = libc::POLLIN);
     }
 
     pub(crate) fn is_ready(&self, source: &impl AsRawFd) -> bool {
@@ -77,7 +88,7 @@ impl PollSet {
 
     /// Whether a read is worth trying: it is ready, or was not watched.
     pub(crate) fn may_be_ready(&self, source: &impl AsRawFd) -> bool {
-        self.0.iter().all(|entry| entry.fd != source.as_raw_fd() || entry.revents != 0)
+        self.entries.iter().all(|entry| entry.fd != source.as_raw_fd() || entry.revents != 0)
     }
 
     pub(crate) fn has_error(&self, source: &impl AsRawFd) -> bool {
@@ -85,7 +96,7 @@ impl PollSet {
     }
 
     fn events(&self, fd: RawFd) -> libc::c_short {
-        self.0.iter().find(|entry| entry.fd == fd).map_or(0, |entry| entry.revents)
+        self.entries.iter().find(|entry| entry.fd == fd).map_or(0, |entry| entry.revents)
     }
 }
 

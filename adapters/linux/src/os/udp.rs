@@ -152,9 +152,8 @@ impl Udp {
         traffic_class: u8,
         datagrams: impl Iterator<Item = &'d [u8]>,
     ) {
-        let mut run = [&[][..]; MAX_SEGMENTS];
-        let count = run.iter_mut().zip(datagrams).map(|(slot, datagram)| *slot = datagram).count();
-        let run = &run[..count];
+        let run: heapless::Vec<_, MAX_SEGMENTS> = datagrams.take(MAX_SEGMENTS).collect();
+        let (run, count) = (&run[..], run.len());
         if let Some(capture) = &self.capture {
             let hop = Hop { from: self.local_for(to), to: *to };
             run.iter().for_each(|datagram| capture.record(Transport::Udp, hop, datagram));
@@ -174,19 +173,15 @@ impl Udp {
     }
 
     fn send_run(&mut self, to: &Address, traffic_class: u8, run: &[&[u8]]) -> io::Result<()> {
-        let mut parts = [libc::iovec { iov_base: ptr::null_mut(), iov_len: 0 }; MAX_SEGMENTS];
-        let mut count = 0;
+        let mut parts = heapless::Vec::<libc::iovec, MAX_SEGMENTS>::new();
         for datagram in run {
             let start = datagram.as_ptr().cast_mut().cast::<libc::c_void>();
-            match parts[..count].last_mut() {
+            match parts.last_mut() {
                 // The kernel copies one long part faster than many short ones.
                 Some(last) if last.iov_base.wrapping_byte_add(last.iov_len) == start => {
                     last.iov_len += datagram.len()
                 }
-                _ => {
-                    parts[count] = libc::iovec { iov_base: start, iov_len: datagram.len() };
-                    count += 1;
-                }
+                _ => parts.extend([libc::iovec { iov_base: start, iov_len: datagram.len() }]),
             }
         }
         let mut control = Control::EMPTY;
@@ -204,11 +199,26 @@ impl Udp {
             control.push(level, kind, &c_int::from(traffic_class).to_ne_bytes());
         }
         let mut name = Name::new(self.local.is_ipv6(), to);
-        let header = header(&mut name, &mut parts[..count], &mut control, false);
-        let mut is_retry = false;
+        let header = header(&mut name, &mut parts, &mut control, false);
+        let socket = self.as_raw_fd();
         // SAFETY: The header points at live locals, and the parts at the borrowed datagrams,
         // which the kernel only reads.
-        while unsafe { libc::sendmsg(self.as_raw_fd(), &header, 0) } < 0 {
+        let send = || unsafe {
+            match (run, header.msg_controllen) {
+                // This is the quicker call.
+                ([only], 0) => libc::sendto(
+                    socket,
+                    only.as_ptr().cast(),
+                    only.len(),
+                    0,
+                    header.msg_name.cast(),
+                    header.msg_namelen,
+                ),
+                _ => libc::sendmsg(socket, &header, 0),
+            }
+        };
+        let mut is_retry = false;
+        while send() < 0 {
             let error = io::Error::last_os_error();
             // An ICMP error about any earlier datagram fails one call, whoever it is to.
             self.has_errors = true;
@@ -229,46 +239,55 @@ impl Udp {
             let ((name, parts), control) = rooms.next().expect("the arrays are equally long");
             libc::mmsghdr { msg_hdr: header(name, parts, control, true), msg_len: 0 }
         });
-        let mut receive = || {
-            // SAFETY: Each header points at its own live name, control room and part of the inbox.
-            let count = unsafe {
-                libc::recvmmsg(
-                    self.socket.as_raw_fd(),
-                    headers.as_mut_ptr(),
-                    BATCH as _,
-                    libc::MSG_DONTWAIT as _,
-                    ptr::null_mut(),
-                )
-            };
-            usize::try_from(count).ok().or_else(|| {
-                (io::Error::last_os_error().kind() == io::ErrorKind::WouldBlock).then_some(0)
-            })
-        };
-        let count = receive().or_else(|| {
-            self.has_errors = true;
-            receive()
+        // SAFETY: Each header points at its own live name, control room and part of the inbox.
+        let count = self.try_receive(|socket| unsafe {
+            let flags = libc::MSG_DONTWAIT as _;
+            libc::recvmmsg(socket, headers.as_mut_ptr(), BATCH as _, flags, ptr::null_mut()) as _
         });
         inbox.filled.clear();
-        for ((header, name), control) in
-            headers.iter().zip(&names).zip(&mut controls).take(count.unwrap_or(0))
-        {
-            control.length = header.msg_hdr.msg_controllen as _;
-            let segment =
-                control.find(libc::SOL_UDP, libc::UDP_GRO).and_then(|data| data.first_chunk());
-            let segment =
-                segment.map_or(RECEIVE_SIZE, |&size| c_int::from_ne_bytes(size).max(1) as usize);
-            let via = control.destination().map_or(0, |local| self.number_local(local));
-            inbox.filled.push((
-                Address { via, ..name.address() },
-                header.msg_len as usize,
-                segment,
-            ));
+        for index in 0..count.unwrap_or(0) {
+            controls[index].length = headers[index].msg_hdr.msg_controllen as _;
+            self.file(inbox, &names[index], &controls[index], headers[index].msg_len as usize);
         }
+    }
+
+    /// Spins for up to `tries` calls until one buffer is filled. It does not look for a second.
+    pub(crate) fn spin(&mut self, inbox: &mut Inbox, tries: usize) {
+        let (mut name, mut control) = (Name::default(), Control::EMPTY);
+        let mut parts = [part(&mut inbox.bytes[..RECEIVE_SIZE])];
+        let mut header = header(&mut name, &mut parts, &mut control, true);
+        // SAFETY: The header points at live locals and the inbox. A call that fails leaves it be.
+        let mut receive =
+            |socket| unsafe { libc::recvmsg(socket, &mut header, libc::MSG_DONTWAIT) };
+        let length = (0..tries).find_map(|_| self.try_receive(&mut receive));
+        inbox.filled.clear();
+        if let Some(length) = length {
+            control.length = header.msg_controllen as _;
+            self.file(inbox, &name, &control, length);
+        }
+    }
+
+    fn try_receive(&mut self, mut call: impl FnMut(RawFd) -> isize) -> Option<usize> {
+        usize::try_from(call(self.as_raw_fd())).ok().or_else(|| {
+            // An ICMP error fails one call.
+            let is_error = io::Error::last_os_error().kind() != io::ErrorKind::WouldBlock;
+            self.has_errors |= is_error;
+            is_error.then(|| call(self.as_raw_fd()))?.try_into().ok()
+        })
+    }
+
+    /// Notes what the inbox's next buffer holds.
+    fn file(&mut self, inbox: &mut Inbox, name: &Name, control: &Control, length: usize) {
+        let segment = control.find(libc::SOL_UDP, libc::UDP_GRO).and_then(|it| it.first_chunk());
+        let segment = segment.map_or(RECEIVE_SIZE, |&it| c_int::from_ne_bytes(it).max(1) as usize);
+        let via = control.destination().map_or(0, |local| self.number_local(local));
+        let from = Address { via, ..name.address() };
         if let Some(capture) = &self.capture {
-            for (&from, datagram) in inbox.datagrams() {
-                capture.record(Transport::Udp, Hop { from, to: self.local_for(&from) }, datagram);
-            }
+            let hop = Hop { from, to: self.local_for(&from) };
+            let bytes = &inbox.bytes[inbox.filled.len() * RECEIVE_SIZE..][..length];
+            bytes.chunks(segment).for_each(|it| capture.record(Transport::Udp, hop, it));
         }
+        inbox.filled.push((from, length, segment));
     }
 
     fn number_local(&mut self, local: [u8; 16]) -> u16 {

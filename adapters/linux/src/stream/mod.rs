@@ -166,6 +166,21 @@ impl Stream {
         self.commit_room(length)
     }
 
+    /// Writes in place, in many buffers for the price of one call. `fill` says how much of each it
+    /// has filled, and is not called again once it leaves room. The call gives the total, and waits
+    /// only for the first buffer.
+    ///
+    /// The endpoint is locked meanwhile, so `fill` must be quick, and must not use it.
+    pub fn write_with(&self, mut fill: impl FnMut(&mut [u8]) -> usize) -> Result<usize, Error> {
+        self.writing(|state, id| state.write_with(id, &mut fill))
+    }
+
+    /// Reads in place, likewise. `take` says how much of each buffer it has used. At the end of the
+    /// stream it is not called, and the total is zero.
+    pub fn read_with(&self, mut take: impl FnMut(&[u8]) -> usize) -> Result<usize, Error> {
+        self.reading(|state, id| state.read_with(id, usize::MAX, &mut take))
+    }
+
     /// Halves that can be moved to different threads. The stream is dropped with the last.
     pub fn into_split(self) -> (ReadHalf, WriteHalf) {
         halves::split(self)

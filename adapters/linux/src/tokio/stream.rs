@@ -159,7 +159,11 @@ macro_rules! readers {
             ) -> Poll<io::Result<()>> {
                 self.0.poll(context, Topic::Readable, |state, id| {
                     let room = buffer.remaining();
-                    state.read_with(id, room, |bytes| buffer.put_slice(bytes))
+                    let take = |bytes: &[u8]| {
+                        buffer.put_slice(bytes);
+                        bytes.len()
+                    };
+                    state.read_with(id, room, take).map(drop)
                 })
             }
         }
