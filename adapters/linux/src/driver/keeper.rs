@@ -2,6 +2,7 @@
 
 use sheetbend_core::{Duration, Instant};
 
+use super::State;
 use super::lock::Lock;
 use super::sleepers::Duty;
 use crate::os::poll::{self, PollSet};
@@ -11,9 +12,14 @@ use crate::os::poll::{self, PollSet};
 pub(super) const TICK: Duration = Duration::from_millis(1);
 
 pub(super) fn run(shared: &Lock) {
-    let (mut set, mut was_woken) = (PollSet::default(), false);
+    let (mut set, mut was_woken, mut is_routine) = (PollSet::default(), false, false);
     loop {
-        let mut state = shared.lock();
+        let state = if is_routine { shared.lock_or_delegate() } else { Some(shared.lock()) };
+        let Some(mut state) = state else {
+            was_woken = set.wait(poll::now() + TICK).unwrap_or(false);
+            is_routine = !was_woken;
+            continue;
+        };
         if state.is_stopped {
             return;
         }
@@ -21,9 +27,7 @@ pub(super) fn run(shared: &Lock) {
         let now = poll::now();
         // Traffic that woke the keeper is left for an application that has come back.
         if duty == Duty::Watching || now >= state.next_deadline() || (was_woken && !was_watching) {
-            state.receive(&set);
-            state.serve_own_timers(now);
-            state.settle();
+            serve(&mut state, &set, now);
         }
         let next_check = if duty == Duty::Checking { now + TICK } else { Instant::NEVER };
         let until = state.next_deadline().min(next_check);
@@ -32,5 +36,19 @@ pub(super) fn run(shared: &Lock) {
         state.sleepers.keeper_sleeps(&mut set, until);
         drop(state);
         was_woken = set.wait(until).unwrap_or(false);
+        is_routine = !was_woken && duty == Duty::Checking;
     }
+}
+
+/// The keeper's round, on the thread that held the lock when it was due.
+pub(super) fn stand_in(state: &mut State) {
+    let now = poll::now();
+    state.sleepers.postpone_keeper(now + TICK);
+    serve(state, &PollSet::default(), now);
+}
+
+fn serve(state: &mut State, ready: &PollSet, now: Instant) {
+    state.receive(ready);
+    state.serve_own_timers(now);
+    state.settle();
 }

@@ -1,11 +1,11 @@
 //! The one lock of an endpoint.
 
 use std::ops::{Deref, DerefMut};
-use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
 
-use super::State;
 use super::sleepers::Woken;
+use super::{State, keeper};
 
 /// How many sleepers are taken out from under the lock at a time.
 const WAKE_BATCH: usize = 16;
@@ -14,6 +14,8 @@ pub(super) struct Lock {
     state: Mutex<State>,
     /// Threads that are blocked on it. One that spins stands back for them.
     contenders: AtomicU32,
+    /// The keeper found it taken, and has left its round to the holder.
+    has_chores: AtomicBool,
 }
 
 /// Dropping it unlocks, and then wakes those that have news.
@@ -25,12 +27,28 @@ pub(super) struct Locked<'l> {
 
 impl Lock {
     pub(super) fn new(state: State) -> Self {
-        Self { state: Mutex::new(state), contenders: AtomicU32::new(0) }
+        Self {
+            state: Mutex::new(state),
+            contenders: AtomicU32::new(0),
+            has_chores: AtomicBool::new(false),
+        }
     }
 
     #[inline]
     pub(super) fn lock(&self) -> Locked<'_> {
         Locked { guard: Some(self.guard()), lock: self }
+    }
+
+    /// Locks, or else has the holder do the keeper's round. Waiting would cost that thread several
+    /// switches of context.
+    pub(super) fn lock_or_delegate(&self) -> Option<Locked<'_>> {
+        let guard = match self.state.try_lock() {
+            Ok(guard) => Some(guard),
+            Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
+            Err(TryLockError::WouldBlock) => None,
+        };
+        self.has_chores.store(guard.is_none(), Ordering::Relaxed);
+        Some(Locked { guard: Some(guard?), lock: self })
     }
 
     pub(super) fn is_contended(&self) -> bool {
@@ -58,6 +76,18 @@ impl Lock {
                 return;
             }
             state = self.guard();
+        }
+    }
+}
+
+impl Locked<'_> {
+    /// Does what a call has left to be done, and what the keeper has.
+    #[inline]
+    pub(super) fn conclude(&mut self) {
+        self.settle();
+        if self.lock.has_chores.load(Ordering::Relaxed) {
+            self.lock.has_chores.store(false, Ordering::Relaxed);
+            keeper::stand_in(self);
         }
     }
 }

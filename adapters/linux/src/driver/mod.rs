@@ -72,7 +72,7 @@ impl Driver {
     pub(crate) fn with<T>(&self, call: impl FnOnce(&mut State) -> T) -> T {
         let mut state = self.shared.lock();
         let outcome = call(&mut state);
-        state.settle();
+        state.conclude();
         outcome
     }
 
@@ -98,7 +98,7 @@ impl Driver {
             }
             state = self.sleep(state, topic, *deadline.get_or_insert_with(|| poll::after(timeout)));
         };
-        state.settle();
+        state.conclude();
         if deadline.is_some() {
             state.sleepers.hand_over();
         }
@@ -112,7 +112,7 @@ impl Driver {
         // Joining comes first, because settling may itself bring the news.
         let is_leader = state.sleepers.join(topic);
         state.end_burst();
-        state.settle();
+        state.conclude();
         if !is_leader {
             drop(state);
             match deadline {

@@ -196,6 +196,13 @@ impl Sleepers {
         }
     }
 
+    /// The keeper has gone back to sleep without the lock, until `deadline` at the latest.
+    pub(super) fn postpone_keeper(&mut self, deadline: Instant) {
+        if self.keeper_wakes_at != Instant::ZERO {
+            self.keeper_wakes_at = deadline;
+        }
+    }
+
     pub(super) fn rouse_keeper(&mut self) {
         if std::mem::take(&mut self.keeper_wakes_at) != Instant::ZERO {
             self.keeper_bell.ring();

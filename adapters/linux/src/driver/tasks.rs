@@ -113,7 +113,7 @@ impl Driver {
                 state.pump.task = self.start_pump(&state);
             }
         }
-        state.settle();
+        state.conclude();
         outcome.map_or(Poll::Pending, Poll::Ready)
     }
 
@@ -148,7 +148,7 @@ async fn pump(shared: Weak<Lock>, any: AsyncFd<Epoll>, sources: PollSet) -> io::
         let mut state = shared.lock();
         state.sleepers.note_led();
         let has_more = state.receive(&sources);
-        state.settle();
+        state.conclude();
         has_more
     };
     loop {
