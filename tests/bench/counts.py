@@ -6,7 +6,11 @@ import tempfile
 from pathlib import Path
 
 # What is counted, its size, and ten times that.
-GROWTH = {"peers": ("peers", 1000), "streams": ("streams", 100), "message size": ("message", 1 << 20)}
+GROWTH = {
+    "peers": ("peers", 1000),
+    "streams": ("streams", 100),
+    "message size": ("message", 1 << 20),
+}
 
 ROUND_TRIP = "Instructions for a 64-byte round trip"
 # What CI allows where the target is not yet met.
@@ -47,7 +51,12 @@ def table(programs: Path, with_peers: bool) -> tuple[str, bool]:
     in_a_crowd = each("round-trips-in-a-crowd", 5000) / round_trip
     per_peer = (resident(programs, "peers", 60_000) - resident(programs, "peers", 10_000)) / 50_000
     rows = [
-        ("Instructions for a 1,460-byte packet in bulk", each("bulk", 20_000), 600.0, smoltcp("bulk", 20_000)),
+        (
+            "Instructions for a 1,460-byte packet in bulk",
+            each("bulk", 20_000),
+            600.0,
+            smoltcp("bulk", 20_000),
+        ),
         (ROUND_TRIP, round_trip, 1200, smoltcp("round-trips", 5000)),
         ("That beside 10,000 idle peers, as a ratio", in_a_crowd, 1.05, ""),
         ("Resident bytes for an idle peer", round(per_peer), 256, ""),
@@ -60,6 +69,8 @@ def table(programs: Path, with_peers: bool) -> tuple[str, bool]:
     lines = ["| Work | Sheetbend | At most | smoltcp |", "|---|--:|--:|--:|"]
     for title, value, limit, peer in rows:
         figure = f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
-        lines.append(f"| {title} | {figure}{'' if value <= limit else ' (missed)'} | {limit:,g} | {peer} |")
+        lines.append(
+            f"| {title} | {figure}{'' if value <= limit else ' (missed)'} | {limit:,g} | {peer} |"
+        )
     is_held = all(value <= CEILINGS.get(title, limit) for title, value, limit, _ in rows)
     return "\n".join(lines), is_held

@@ -45,11 +45,15 @@ def tables(samples: Samples, targets: list[Target]) -> str:
     for it in targets:
         group = groups.get(it.work, {})
         if it.ours in group and it.peer in group:
-            ratios = [ours / peer for ours, peer in zip(group[it.ours], group[it.peer], strict=True)]
+            ratios = [
+                ours / peer for ours, peer in zip(group[it.ours], group[it.peer], strict=True)
+            ]
             bound = f"at least {it.at_least:g}" if it.at_least else f"at most {it.at_most:g}"
             verdict = "" if it.at_least <= median(ratios) <= it.at_most else ": **missed**"
             work = it.work.rsplit(", ", 1)[0]
-            lines.append(f"| {work} | {it.ours} / {it.peer} | {summary(ratios)} | {bound}{verdict} |")
+            lines.append(
+                f"| {work} | {it.ours} / {it.peer} | {summary(ratios)} | {bound}{verdict} |"
+            )
     return "\n".join(lines)
 
 
@@ -72,7 +76,9 @@ def chart(samples: Samples) -> str:
                 f'<text x="{high + 6:.1f}" y="{y}">{figure(median(values))}</text>',
             ]
     size = f'width="{left + width + 60}" height="{y + row}"'
-    head = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="13">'
+    head = (
+        f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="13">'
+    )
     return "\n".join([head, f'<rect {size} fill="white"/>', *shapes, "</svg>\n"])
 
 

@@ -70,7 +70,9 @@ def ask(command: str) -> str:
     return subprocess.check_output(pinned(1, command), text=True, timeout=PATIENCE)
 
 
-def end(programs: Path, test: str, address: str, flags: str = "", column: int = 0, scale: float = 1) -> Trial:
+def end(
+    programs: Path, test: str, address: str, flags: str = "", column: int = 0, scale: float = 1
+) -> Trial:
     """A test of the program `end`. Only the client gets `--from`."""
 
     def trial() -> float:
@@ -144,7 +146,9 @@ def udp(programs: Path) -> dict[str, Trial]:
         **{f"{STREAM}: {name}": on(it, "stream") for name, it in transports.items()},
         f"{STREAM}: libfabric rxd": rxd("-S 1048576 -I 100", cell(5, 8e-3)),
         f"{STREAM}: sheetbend bench": lambda: own_bench(programs),
-        f"{STREAM}: iperf3": tool("iperf3 -s -1 -B 127.0.0.1", "iperf3 -c 127.0.0.1 -t 1 -J", iperf3_rate),
+        f"{STREAM}: iperf3": tool(
+            "iperf3 -s -1 -B 127.0.0.1", "iperf3 -c 127.0.0.1 -t 1 -J", iperf3_rate
+        ),
         **{f"{SLEEPING}: {name}": on(it, "round-trip") for name, it in transports.items()},
         **{f"{POLLING}: {it}": on(transports[it], "round-trip", "--poll") for it in plain},
         f"{POLLING}: libfabric rxd": rxd("-S 64 -I 20000", cell(6, 2)),
@@ -173,11 +177,13 @@ def rdma(programs: Path) -> dict[str, Trial]:
         f"{RC_TRIP}: Sheetbend": ours("rc", "round-trip"),
         f"{RC_TRIP}: ib_send_lat": perftest("ib_send_lat -c RC -s 64 -n 3000", cell(4, 2)),
         f"{ONE_STREAM}: Sheetbend": ours("rc", "stream", SERVER),
-        f"{ONE_STREAM}: rsockets": rsockets("-S 65536 -C 200 -I 1", cell(-2, 125)),
+        f"{ONE_STREAM}: rsockets": rsockets("-S 65536 -C 200 -I 1 -T v", cell(-2, 125)),
         f"{ONE_TRIP}: Sheetbend": ours("rc", "round-trip", SERVER, column=1),
         f"{ONE_TRIP}: rsockets": rsockets("-S 64 -C 1 -I 5000", cell(-1, 2)),
         f"{WRITES}: Sheetbend": ours("rc", "remote-write"),
         f"{WRITES}: ib_write_bw": perftest("ib_write_bw -c RC -s 65536 -n 200", mebibytes),
         f"{UD_TRIP}: Sheetbend": ours("ud", "round-trip", column=1),
-        f"{UD_TRIP}: libfabric rxd": tool(f"{rxd} -d rxe0-dgram", f"{rxd} -d rxe1-dgram 127.0.0.1", cell(6, 2)),
+        f"{UD_TRIP}: libfabric rxd": tool(
+            f"{rxd} -d rxe0-dgram", f"{rxd} -d rxe1-dgram 127.0.0.1", cell(6, 2)
+        ),
     }

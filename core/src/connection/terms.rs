@@ -101,7 +101,7 @@ impl Side {
         })
     }
 
-    pub(super) fn to_wire(&self, reference: u32) -> Terms {
+    pub(super) fn terms(&self, reference: u32) -> Terms {
         let Self { attributes, settings, queue_pair } = self;
         let mut terms = Terms::new_zeroed();
         (terms.reference, terms.buffer_size) = (reference.into(), settings.buffer_size.into());

@@ -39,7 +39,7 @@ impl<M: Memory> Endpoint<'_, M> {
     fn signal(&mut self, index: u32, signal: Signal) -> Option<()> {
         let reference = self.connections.reference(index);
         let slot = self.connections.slot_mut(index)?;
-        let terms = slot.local.to_wire(reference);
+        let terms = slot.local.terms(reference);
         let (kind, word) = match signal {
             Signal::Request => (Kind::REQUEST, 0),
             Signal::Accept => (Kind::ACCEPT, 0),
