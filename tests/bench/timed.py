@@ -111,7 +111,7 @@ def cell(column: int, scale: float = 1) -> Callable[[str], float]:
 
 
 def own_bench(programs: Path) -> float:
-    flags = "--mtu 1472 --directory-port 0"
+    flags = "--directory-port 0"
     command = f"{programs}/sheetbend bench --serve udp://127.0.0.1:0/bench {flags}"
     with serving(command, ends_itself=False) as output:
         bound = output.readline().removeprefix("listening on ").strip()
@@ -151,6 +151,7 @@ def udp(programs: Path) -> dict[str, Trial]:
         ),
         **{f"{SLEEPING}: {name}": on(it, "round-trip") for name, it in transports.items()},
         **{f"{POLLING}: {it}": on(transports[it], "round-trip", "--poll") for it in plain},
+        f"{POLLING}: raw UDP, unconnected": on("raw-unconnected", "round-trip", "--poll"),
         f"{POLLING}: libfabric rxd": rxd("-S 64 -I 20000", cell(6, 2)),
         **{f"{MESSAGES}: {it}": on(transports[it], "messages", scale=1e-6) for it in plain[:2]},
     }

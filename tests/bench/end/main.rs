@@ -20,7 +20,7 @@ use clap::{Parser, ValueEnum};
 const SMALL: usize = 64;
 const CHUNK: usize = 128 << 10;
 
-/// Every transport that has a say in it gets this datagram size.
+/// Sheetbend's default, which every transport that has a say in it gets too.
 const DATAGRAM: usize = 1472;
 
 #[derive(Parser)]
@@ -48,6 +48,7 @@ enum Role {
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Transport {
     Raw,
+    RawUnconnected,
     Tcp,
     TcpTokio,
     Quinn,
@@ -68,6 +69,7 @@ fn main() -> Result<()> {
     let arguments = Arguments::parse();
     match arguments.transport {
         Transport::Raw => raw::run(&arguments),
+        Transport::RawUnconnected => raw::unconnected(&arguments),
         Transport::Tcp => blocking::tcp(&arguments),
         Transport::TcpTokio => tasks::block_on(tasks::tcp(&arguments)),
         Transport::Quinn => tasks::block_on(quic::run(&arguments)),

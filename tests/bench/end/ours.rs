@@ -8,7 +8,7 @@ use sheetbend::remote::{Batch, Buffer, Descriptor};
 use sheetbend::{Attributes, Options, Stream};
 
 use crate::blocking::{self, confirm};
-use crate::{Arguments, DATAGRAM, Role, SMALL, Test, Transport, Trial, announce, pattern, tasks};
+use crate::{Arguments, Role, SMALL, Test, Transport, Trial, announce, pattern, tasks};
 
 /// The size of a remote write, as in `ib_write_bw`, and how many make a batch.
 const BLOCK: usize = 64 << 10;
@@ -18,9 +18,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     let mut attributes = Attributes::DEFAULT;
     attributes.allows_rdma_write = arguments.test == Test::RemoteWrite;
     let options = Options::new().busy_poll(arguments.poll).attributes(attributes);
-    // On loopback the route would allow larger ones.
-    let options = options.mtu(DATAGRAM as u16).directory_port(0);
-    let options = arguments.from.into_iter().fold(options, Options::from);
+    let options = arguments.from.into_iter().fold(options.directory_port(0), Options::from);
     let stream = match arguments.role {
         Role::Run => options.bind_towards(&arguments.address)?.connect(&arguments.address)?,
         Role::Serve => {

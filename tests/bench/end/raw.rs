@@ -1,6 +1,6 @@
 //! UDP with no reliability. A rate counts what arrived.
 
-use std::net::UdpSocket;
+use std::net::{SocketAddr, UdpSocket};
 use std::os::fd::AsRawFd;
 use std::time::Duration;
 
@@ -66,6 +66,31 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
         }
         _ => bail!("this transport has no such test"),
     }
+    Ok(())
+}
+
+/// Round trips on a socket that could serve many peers, as an endpoint's does.
+pub(crate) fn unconnected(arguments: &Arguments) -> Result<()> {
+    let is_server = arguments.role == Role::Serve;
+    let socket = UdpSocket::bind(if is_server { &arguments.address } else { "127.0.0.1:0" })?;
+    socket.set_nonblocking(arguments.poll)?;
+    let (mut trial, mut buffer, mut total) = (Trial::start(arguments), [0; SMALL], 0);
+    if is_server {
+        announce(socket.local_addr()?);
+        while let (length @ 1.., client) = spin(|| socket.recv_from(&mut buffer))? {
+            socket.send_to(&buffer[..length], client)?;
+        }
+        return Ok(());
+    }
+    let server: SocketAddr = arguments.address.parse()?;
+    while total == 0 || trial.lap() {
+        socket.send_to(pattern::at(total, SMALL), server)?;
+        let (length, _) = spin(|| socket.recv_from(&mut buffer))?;
+        pattern::check(total, &buffer[..length])?;
+        total += SMALL as u64;
+    }
+    socket.send_to(&[], server)?;
+    trial.report_laps();
     Ok(())
 }
 
