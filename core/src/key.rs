@@ -21,14 +21,11 @@ impl Key {
         (!secret.is_empty()).then(|| Self(Sha256::digest(secret).into()))
     }
 
-    /// The key in a file. A UTF-8 byte-order mark and final line ends are not part of the secret,
-    /// and CRLF reads as LF, so it survives editors. `None` if nothing else is there.
+    /// The key in a file. A UTF-8 byte-order mark and white space at either end are not part of the
+    /// secret, and CRLF reads as LF, so it survives editors. `None` if nothing else is there.
     pub fn from_file_contents(contents: &[u8]) -> Option<Self> {
-        let mut rest = contents.strip_prefix(b"\xef\xbb\xbf").unwrap_or(contents);
-        while let [start @ .., b'\r' | b'\n'] = rest {
-            rest = start;
-        }
-        if rest.trim_ascii().is_empty() {
+        let mut rest = contents.strip_prefix(b"\xef\xbb\xbf").unwrap_or(contents).trim_ascii();
+        if rest.is_empty() {
             return None;
         }
         let mut hash = Sha256::new();
@@ -71,7 +68,8 @@ mod tests {
     #[test]
     fn a_file_means_the_same_however_it_was_saved() {
         let expected = Key::new(b"two\nlines").unwrap().0;
-        for contents in ["two\nlines", "two\nlines\n", "two\r\nlines\r\n", "\u{feff}two\nlines\n\n"]
+        for contents in
+            ["two\nlines", " \ntwo\nlines \t\n", "two\r\nlines\r\n", "\u{feff}two\nlines\n\n"]
         {
             assert_eq!(Key::from_file_contents(contents.as_bytes()).unwrap().0, expected);
         }
