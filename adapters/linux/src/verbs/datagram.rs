@@ -38,6 +38,8 @@ pub(crate) struct Ud {
     queue_pair: QueuePair,
     /// Each with the number of the last send that used it.
     paths: HashMap<([u8; 16], u16, u8), (AddressHandle, u64)>,
+    /// Those that must not be used again, until their last sends have completed.
+    retired: Vec<(AddressHandle, u64)>,
     outgoing: Region,
     incoming: Region,
     sent: Arc<CompletionQueue>,
@@ -77,6 +79,7 @@ impl Ud {
         let mut this = Self {
             queue_pair: QueuePair::new(Service::Datagrams, (&port, domain), queues, choice.inline)?,
             paths: HashMap::new(),
+            retired: Vec::new(),
             outgoing,
             incoming,
             sent,
@@ -137,6 +140,7 @@ impl Ud {
         to: &Address,
         traffic_class: u8,
     ) -> Result<&mut (AddressHandle, u64), Error> {
+        self.retired.retain(|(_, last_send)| *last_send > self.completed);
         if self.paths.len() >= MAX_PATHS {
             self.paths.retain(|_, (_, last_send)| *last_send > self.completed);
         }
@@ -229,9 +233,7 @@ impl Ud {
                     self.failure = self.failure.take().or(Some(cause))
                 }
                 // A handle keeps the hardware address that it resolved.
-                DeviceEvent::Change => {
-                    self.paths.retain(|_, (_, last_send)| *last_send > self.completed)
-                }
+                DeviceEvent::Change => self.retired.extend(self.paths.drain().map(|(_, it)| it)),
             }
         }
         let stride = GRH_SIZE + usize::from(self.port.mtu);
