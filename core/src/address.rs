@@ -30,7 +30,7 @@ impl Address {
     }
 
     /// The address read as an IP address and port.
-    pub fn to_socket_address(&self) -> SocketAddr {
+    pub fn to_socket_addr(&self) -> SocketAddr {
         let (host, port) = (Ipv6Addr::from(self.host), self.port as u16);
         match host.to_ipv4_mapped() {
             Some(host) => (host, port).into(),

@@ -21,8 +21,8 @@ pub struct Config {
     pub streams: u32,
     /// How many names can be listened on at once.
     pub listeners: u32,
-    /// How many peers can be known by name.
-    pub names: u32,
+    /// How many peers can be known by alias.
+    pub aliases: u32,
     /// Each stream's buffers. Their size is cut down to what a datagram holds.
     pub stream: Settings,
     /// Buffers for frames that arrive out of order. One peer gets at most half.
@@ -39,8 +39,8 @@ pub struct Config {
     pub timer_slack: Duration,
     /// The queueing delay that congestion control aims for.
     pub target_delay: Duration,
-    /// This endpoint's name in its job, which peers are told. Zero is no name.
-    pub name: u64,
+    /// A number for this endpoint, which its peers are told. Zero is none.
+    pub alias: u64,
     /// Whether each peer has [`Counters`] of its own, beside the endpoint's.
     pub peer_counters: bool,
     /// The key that peers must share.
@@ -63,7 +63,7 @@ pub enum ConfigError {
     /// A count is out of range.
     #[error(
         "an endpoint needs at least one peer, and has at most {} peers, connections, listeners \
-         and names, {} message frames and 2^31 buffers",
+         and aliases, {} message frames and 2^31 buffers",
         Config::MAX_SLOTS,
         Settings::MAX_WINDOW
     )]
@@ -93,7 +93,7 @@ impl Config {
         peers: 8,
         streams: 4,
         listeners: 1,
-        names: 0,
+        aliases: 0,
         stream: Settings::new(Settings::MAX_BUFFER_SIZE, 3, 2),
         reorder_buffers: 4,
         message_frames: 1,
@@ -101,7 +101,7 @@ impl Config {
         timeout: Duration::from_secs(10),
         timer_slack: Duration::from_micros(200),
         target_delay: Duration::from_micros(25),
-        name: 0,
+        alias: 0,
         peer_counters: false,
         #[cfg(feature = "key")]
         key: None,
@@ -115,7 +115,7 @@ impl Config {
         peers: 1024,
         streams: 1024,
         listeners: 16,
-        names: 1024,
+        aliases: 1024,
         stream: Settings::new(Settings::MAX_BUFFER_SIZE, 512, 128),
         reorder_buffers: 4096,
         message_frames: 64,
@@ -140,7 +140,7 @@ impl Config {
                 + Carver::size::<Counters>(self.counted_peers() as u64)
                 + Connections::table_size(self.connections(), peers, self.listeners as u64)
                 + Mailboxes::table_size(peers)
-                + Roster::table_size(self.names as u64),
+                + Roster::table_size(self.aliases as u64),
         )
     }
 
@@ -155,7 +155,8 @@ impl Config {
             return Err(ConfigError::Mtu);
         }
         self.stream.validate()?;
-        let largest = self.connections().max(self.peers.max(self.listeners).max(self.names).into());
+        let largest =
+            self.connections().max(self.peers.max(self.listeners).max(self.aliases).into());
         if self.peers == 0
             || largest > Self::MAX_SLOTS.into()
             || self.message_frames > Settings::MAX_WINDOW

@@ -115,7 +115,7 @@ impl<'a, M: Memory> Endpoint<'a, M> {
             peers: Peers::new(config, &seed, (peers, storage.buffers), carver),
             connections: Connections::new(config, connections, carver),
             mailboxes: Mailboxes::new(carver, config.peers),
-            roster: Roster::new(carver, config.names),
+            roster: Roster::new(carver, config.aliases),
         })
     }
 

@@ -1,7 +1,7 @@
 //! Why a call did not do what was asked.
 
 use crate::socket::SettingsError;
-use crate::{Departure, Discriminator, Failure, Refusal};
+use crate::{Departure, Failure, Name, Refusal};
 
 /// Why a call did not do what was asked. Nothing has changed unless the variant says so.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -26,21 +26,21 @@ pub enum Error {
     /// The listener table is full.
     #[error("the endpoint has reached its limit of listeners")]
     TooManyListeners,
-    /// The table of names is full.
-    #[error("the endpoint has reached its limit of named peers")]
-    TooManyNames,
+    /// The table of aliases is full.
+    #[error("the endpoint has reached its limit of aliases")]
+    TooManyAliases,
     /// As many large messages as allowed are under way, in all or to this peer.
     #[error("the endpoint has reached its limit of large messages under way")]
     TooManyTransfers,
-    /// Another listener has that discriminator.
+    /// Another listener has that name.
     #[error("the endpoint is already listening on that name")]
     NameInUse,
-    /// A discriminator is too long.
-    #[error("a name has at most {} bytes", Discriminator::MAX_LENGTH)]
+    /// A name is too long.
+    #[error("a name has at most {} bytes", Name::MAX_LENGTH)]
     NameTooLong,
-    /// No peer has that name. Zero is never one.
-    #[error("no peer has that name")]
-    UnknownName,
+    /// No peer has that alias. Zero is never one.
+    #[error("no peer has that alias")]
+    UnknownAlias,
     /// A queue pair's settings cannot make progress.
     #[error(transparent)]
     Settings(#[from] SettingsError),
@@ -78,7 +78,7 @@ impl embedded_io::Error for Error {
             Self::Connection(_) => Kind::ConnectionReset,
             Self::Finished | Self::Unread => Kind::BrokenPipe,
             Self::NameInUse => Kind::AddrInUse,
-            Self::UnknownName => Kind::NotFound,
+            Self::UnknownAlias => Kind::NotFound,
             Self::StaleHandle | Self::WrongState => Kind::NotConnected,
             Self::NameTooLong | Self::Settings(_) => Kind::InvalidInput,
             Self::MessagesOff => Kind::Unsupported,

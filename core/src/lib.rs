@@ -45,6 +45,7 @@ mod inquiry;
 mod key;
 pub mod locate;
 mod message;
+mod opaque;
 mod peer;
 mod roster;
 #[cfg(feature = "spin")]
@@ -58,8 +59,8 @@ pub use address::Address;
 pub use blocking::{Blocking, Turn};
 pub use config::{Config, ConfigError};
 pub use connection::{
-    Attempt, Attributes, ConnectionId, ConnectionInfo, ConnectionSlot, Discriminator, Failure,
-    ListenerId, Proposal, Refusal, Reliability, Status,
+    Attempt, Attributes, ConnectionId, ConnectionInfo, ConnectionSlot, Failure, ListenerId, Name,
+    Proposal, Refusal, Reliability, Status,
 };
 pub use counters::{Counters, Discard};
 pub use endpoint::{Endpoint, Event, Usage};

@@ -1,4 +1,4 @@
-//! The addresses of peers, by name. An entry outlives any one incarnation of its peer.
+//! The addresses of peers, by alias. An entry outlives any one incarnation of its peer.
 
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
@@ -9,7 +9,7 @@ use crate::{Address, Endpoint, Error, PeerId};
 #[repr(C)]
 struct Entry {
     /// Zero in a vacant entry.
-    name: u64,
+    alias: u64,
     address: Address,
 }
 
@@ -21,19 +21,19 @@ pub(crate) struct Roster<'a> {
 }
 
 impl<'a> Roster<'a> {
-    pub(crate) const fn table_size(names: u64) -> u64 {
-        Carver::size::<Entry>(2 * names)
+    pub(crate) const fn table_size(aliases: u64) -> u64 {
+        Carver::size::<Entry>(2 * aliases)
     }
 
-    pub(crate) fn new(carver: &mut Carver<'a>, names: u32) -> Self {
-        Self { entries: carver.fill(2 * names, Entry::new_zeroed()), len: 0 }
+    pub(crate) fn new(carver: &mut Carver<'a>, aliases: u32) -> Self {
+        Self { entries: carver.fill(2 * aliases, Entry::new_zeroed()), len: 0 }
     }
 
-    /// Where `name` is, or would go.
-    fn position(&self, name: u64) -> usize {
-        // Names come from the application, so Fibonacci hashing is enough.
-        let mut position = bucket_of(name.wrapping_mul(0x9e37_79b9_7f4a_7c15), self.entries.len());
-        while self.entries.get(position).is_some_and(|it| it.name != 0 && it.name != name) {
+    /// Where `alias` is, or would go.
+    fn position(&self, alias: u64) -> usize {
+        // Aliases come from the application, so Fibonacci hashing is enough.
+        let mut position = bucket_of(alias.wrapping_mul(0x9e37_79b9_7f4a_7c15), self.entries.len());
+        while self.entries.get(position).is_some_and(|it| it.alias != 0 && it.alias != alias) {
             position = self.after(position);
         }
         position
@@ -43,61 +43,61 @@ impl<'a> Roster<'a> {
         if position + 1 == self.entries.len() { 0 } else { position + 1 }
     }
 
-    fn get(&self, name: u64) -> Option<Address> {
-        self.entries.get(self.position(name)).filter(|it| it.name != 0).map(|it| it.address)
+    fn get(&self, alias: u64) -> Option<Address> {
+        self.entries.get(self.position(alias)).filter(|it| it.alias != 0).map(|it| it.address)
     }
 
-    fn insert(&mut self, name: u64, address: Address) -> Option<()> {
-        let (position, is_full) = (self.position(name), 2 * self.len == self.entries.len());
-        let entry = self.entries.get_mut(position).filter(|it| it.name != 0 || !is_full)?;
-        self.len += usize::from(entry.name == 0);
-        *entry = Entry { name, address };
+    fn insert(&mut self, alias: u64, address: Address) -> Option<()> {
+        let (position, is_full) = (self.position(alias), 2 * self.len == self.entries.len());
+        let entry = self.entries.get_mut(position).filter(|it| it.alias != 0 || !is_full)?;
+        self.len += usize::from(entry.alias == 0);
+        *entry = Entry { alias, address };
         Some(())
     }
 
-    fn remove(&mut self, name: u64) -> Option<Address> {
-        let mut position = self.position(name);
+    fn remove(&mut self, alias: u64) -> Option<Address> {
+        let mut position = self.position(alias);
         let removed = self.vacate(position)?;
         // Entries behind the hole may have probed past it.
         loop {
             position = self.after(position);
             let Some(entry) = self.vacate(position) else { return Some(removed.address) };
-            self.insert(entry.name, entry.address);
+            self.insert(entry.alias, entry.address);
         }
     }
 
     fn vacate(&mut self, position: usize) -> Option<Entry> {
-        let entry = self.entries.get_mut(position).filter(|it| it.name != 0)?;
+        let entry = self.entries.get_mut(position).filter(|it| it.alias != 0)?;
         self.len -= 1;
         Some(core::mem::replace(entry, Entry::new_zeroed()))
     }
 }
 
-/// Peers by name.
+/// Peers by alias.
 impl<M: Memory> Endpoint<'_, M> {
-    /// Records where the peer called `name` is. If it was elsewhere, that peer is released.
-    pub fn add_name(&mut self, name: u64, address: Address) -> Result<(), Error> {
-        if name == 0 {
-            return Err(Error::UnknownName);
+    /// Records where the peer with `alias` is. If it was elsewhere, that peer is released.
+    pub fn add_alias(&mut self, alias: u64, address: Address) -> Result<(), Error> {
+        if alias == 0 {
+            return Err(Error::UnknownAlias);
         }
-        let old = self.roster.get(name);
-        self.roster.insert(name, address).ok_or(Error::TooManyNames)?;
+        let old = self.roster.get(alias);
+        self.roster.insert(alias, address).ok_or(Error::TooManyAliases)?;
         if let Some(old) = old.filter(|old| !old.matches(&address)) {
             self.release_at(&old);
         }
         Ok(())
     }
 
-    /// Forgets `name`, and releases its peer.
-    pub fn remove_name(&mut self, name: u64) -> Result<(), Error> {
-        let address = self.roster.remove(name).ok_or(Error::UnknownName)?;
+    /// Forgets `alias`, and releases its peer.
+    pub fn remove_alias(&mut self, alias: u64) -> Result<(), Error> {
+        let address = self.roster.remove(alias).ok_or(Error::UnknownAlias)?;
         self.release_at(&address);
         Ok(())
     }
 
-    /// Where the peer called `name` is. [`Self::dial`] turns that into its present incarnation.
-    pub fn address_of(&self, name: u64) -> Result<Address, Error> {
-        self.roster.get(name).ok_or(Error::UnknownName)
+    /// Where the peer with `alias` is. [`Self::dial`] turns that into its present incarnation.
+    pub fn address_of(&self, alias: u64) -> Result<Address, Error> {
+        self.roster.get(alias).ok_or(Error::UnknownAlias)
     }
 
     fn release_at(&mut self, address: &Address) {
@@ -127,19 +127,19 @@ mod tests {
             let mut bytes = [0xaa; 600];
             let mut roster = Roster::new(&mut Carver::new(&mut bytes), capacity);
             let mut model = BTreeMap::new();
-            for (name, port) in steps {
+            for (alias, port) in steps {
                 if let Some(port) = port {
                     let address = Address { port, ..Address::default() };
-                    let fits = model.contains_key(&name) || model.len() < capacity as usize;
-                    prop_assert_eq!(roster.insert(name, address).is_some(), fits);
+                    let fits = model.contains_key(&alias) || model.len() < capacity as usize;
+                    prop_assert_eq!(roster.insert(alias, address).is_some(), fits);
                     if fits {
-                        model.insert(name, address);
+                        model.insert(alias, address);
                     }
                 } else {
-                    prop_assert_eq!(roster.remove(name), model.remove(&name));
+                    prop_assert_eq!(roster.remove(alias), model.remove(&alias));
                 }
-                for name in 0..14 {
-                    prop_assert_eq!(roster.get(name), model.get(&name).copied());
+                for alias in 0..14 {
+                    prop_assert_eq!(roster.get(alias), model.get(&alias).copied());
                 }
             }
         }

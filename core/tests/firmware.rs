@@ -5,9 +5,9 @@ use std::net::{Ipv4Addr, SocketAddr};
 
 use embedded_io::{BufRead, Read, ReadReady, Write, WriteReady};
 use sheetbend_core::{
-    Address, Attempt, Config, ConnectionId, ConnectionSlot, Discriminator, Duration, Endpoint,
-    Error, Event, Failure, Instant, ListenerId, PeerId, PeerSlot, Proposal, Reliability, Status,
-    Storage, Turn,
+    Address, Attempt, Config, ConnectionId, ConnectionSlot, Duration, Endpoint, Error, Event,
+    Failure, Instant, ListenerId, Name, PeerId, PeerSlot, Proposal, Reliability, Status, Storage,
+    Turn,
 };
 
 fn endpoint(seed: u8) -> Endpoint<'static> {
@@ -38,7 +38,7 @@ struct Far {
 impl Far {
     fn connect(reliability: Reliability) -> (Endpoint<'static>, ConnectionId, Self) {
         let (mut near, mut far) = (endpoint(1), endpoint(2));
-        let mut attempt = Attempt::new(address(2), Discriminator::EMPTY);
+        let mut attempt = Attempt::new(address(2), Name::EMPTY);
         attempt.proposal.attributes.reliability = reliability;
         far.listen(&attempt.name, 1).unwrap();
         let connection = near.connect(Instant::ZERO, &attempt).unwrap();
@@ -164,7 +164,7 @@ fn a_made_up_handle_cannot_start_a_listener() {
 
     endpoint.unlisten(ListenerId::from(1));
 
-    assert!(endpoint.listen(&Discriminator::EMPTY, 1).is_ok());
+    assert!(endpoint.listen(&Name::EMPTY, 1).is_ok());
 }
 
 #[cfg(feature = "spin")]

@@ -17,7 +17,7 @@ fn main() -> Result<()> {
         [role, address] if role == "serve" => serve(&Listener::bind(address)?),
         [role, address, from @ ..] if role == "fetch" => {
             let from = from.first().map(|it| it.parse()).transpose()?;
-            fetch(from.into_iter().fold(Options::new(), Options::from).connect(address)?)
+            fetch(from.into_iter().fold(Options::new(), Options::local_ip).connect(address)?)
         }
         _ => bail!("usage: block-cache serve ADDRESS, or block-cache fetch ADDRESS [FROM-IP]"),
     }

@@ -22,7 +22,7 @@ async fn main() -> Result<()> {
     let mut arguments = std::env::args().skip(1);
     let listener = Listener::bind(arguments.next().context("usage: https ADDRESS [CLIENT-IP]")?)?;
     let from = arguments.next().map(|it| it.parse()).transpose()?;
-    let options = from.into_iter().fold(Options::new(), Options::from);
+    let options = from.into_iter().fold(Options::new(), Options::local_ip);
 
     let identity = rcgen::generate_simple_self_signed([HOST.into()])?;
     let mut trusted = RootCertStore::empty();

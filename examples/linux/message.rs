@@ -15,7 +15,7 @@ fn main() -> Result<()> {
         [role, address] if role == "receive" => receive(&Endpoint::bind(address)?),
         [role, address, from @ ..] if role == "send" => {
             let from = from.first().map(|it| it.parse()).transpose()?;
-            let options = from.into_iter().fold(Options::new(), Options::from);
+            let options = from.into_iter().fold(Options::new(), Options::local_ip);
             let (peer, mut message) = (options.bind_towards(address)?.peer(address)?, Vec::new());
             stdin().read_to_end(&mut message)?;
             peer.send(TAG, &message)?;

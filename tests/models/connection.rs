@@ -6,8 +6,8 @@
 use sheetbend_core::socket::Settings;
 use sheetbend_core::wire::QueuePairAddress;
 use sheetbend_core::{
-    Attempt, Config, ConnectionId, Discriminator, Duration, Endpoint, Error, Event, Failure,
-    Instant, Proposal, Refusal, Status,
+    Attempt, Config, ConnectionId, Duration, Endpoint, Error, Event, Failure, Instant, Name,
+    Proposal, Refusal, Status,
 };
 use stateright::Property;
 use zerocopy::FromZeros;
@@ -145,9 +145,9 @@ impl Application for Caller {
     fn call(&mut self, endpoint: &mut Endpoint<'_>, now: Instant, call: Call) {
         self.given_up += u32::from(matches!(call, Call::TimeOut(_) | Call::Abort(_)));
         match call {
-            Call::Listen => self.is_listening = endpoint.listen(&Discriminator::EMPTY, 4).is_ok(),
+            Call::Listen => self.is_listening = endpoint.listen(&Name::EMPTY, 4).is_ok(),
             Call::Start => {
-                let mut attempt = Attempt::new(address(1 - self.plan.side), Discriminator::EMPTY);
+                let mut attempt = Attempt::new(address(1 - self.plan.side), Name::EMPTY);
                 (attempt.is_peer_to_peer, attempt.proposal) =
                     (self.plan.role == Role::Peer, proposal(self.next_number()));
                 attempt.timeout = Some(Duration::from_secs(1000));

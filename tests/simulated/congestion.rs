@@ -76,8 +76,7 @@ fn one_stream_fills_the_link_and_random_loss_costs_little() {
         for seed in 0..3 {
             let span = Duration::from_millis(50);
             let clean = flood(seed, 1, &config, Link::DATACENTRE, span).goodput;
-            let lossy =
-                flood(seed, 1, &config, Link { loss: 0.01, ..Link::DATACENTRE }, span).goodput;
+            let lossy = flood(seed, 1, &config, Link::DATACENTRE.with_loss(0.01), span).goodput;
             println!("{preset}: goodput {clean:.3}, with 1% loss {lossy:.3}");
             assert!(clean >= 0.9 && lossy >= 0.7 * clean);
         }
@@ -87,7 +86,7 @@ fn one_stream_fills_the_link_and_random_loss_costs_little() {
 #[test]
 fn a_hundred_senders_share_one_shallow_queue() {
     for (preset, config) in presets(100) {
-        let link = Link { queue: 64, ..Link::DATACENTRE };
+        let link = Link::DATACENTRE.with_queue(64);
         for seed in 0..3 {
             let outcome = flood(seed, 100, &config, link, Duration::from_millis(250));
             println!("{preset}: {outcome:.3?}");
@@ -99,7 +98,7 @@ fn a_hundred_senders_share_one_shallow_queue() {
 #[test]
 fn a_thousand_senders_each_go_below_one_frame_a_round_trip() {
     for (preset, config) in presets(1000) {
-        let link = Link { queue: 64, ..Link::DATACENTRE };
+        let link = Link::DATACENTRE.with_queue(64);
         let outcome = flood(1, 1000, &config, link, Duration::from_millis(250));
         println!("{preset}: {outcome:.3?}");
         assert!(outcome.goodput >= 0.85 && outcome.resent < 0.25);

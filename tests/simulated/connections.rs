@@ -1,8 +1,6 @@
 //! Clients and listeners.
 
-use sheetbend_core::{
-    Attempt, Departure, Discriminator, Duration, Error, Event, Failure, Refusal, Status,
-};
+use sheetbend_core::{Attempt, Departure, Duration, Error, Event, Failure, Name, Refusal, Status};
 use sheetbend_sim::Link;
 use sheetbend_tests::{befall_each, name, scene, seconds, small};
 
@@ -29,7 +27,7 @@ fn a_server_sees_who_asks_before_it_decides() {
     scene(1, |s| {
         let (a, b) = s.pair(&small(), Link::HOSTILE);
         let listeners = ["one", "two"].map(|text| s[b].listen(&name(text), 1).unwrap());
-        let longest = Discriminator::new(&[0xff; 64]).unwrap();
+        let longest = Name::new(&[0xff; 64]).unwrap();
         let near = s.attempt(a, b, "two", |it| {
             (it.own_name, it.proposal.attributes.qos) = (longest.clone(), 0xb8);
         });
@@ -62,7 +60,7 @@ fn names_match_in_length_and_bytes_while_they_are_listened_on() {
 fn every_limit_has_its_own_quick_error() {
     scene(1, |s| {
         let [a, b, c] = [(); 3].map(|()| s.add(&small(), Link::DATACENTRE));
-        assert_eq!(Discriminator::new(&[0; 65]), Err(Error::NameTooLong));
+        assert_eq!(Name::new(&[0; 65]), Err(Error::NameTooLong));
         let listener = s[b].listen(&name("one"), 1).unwrap();
         assert_eq!(s[b].listen(&name("one"), 1), Err(Error::NameInUse));
         let other = s[b].listen(&name("two"), 1).unwrap();

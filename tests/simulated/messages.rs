@@ -4,13 +4,11 @@ use sheetbend_core::{Config, Departure, Duration, Error, Failure, Filter, Receiv
 use sheetbend_sim::Link;
 use sheetbend_tests::{all_of, befall_each, pattern, scene, seconds, small};
 
-const ANY: Filter = Filter { peer: None, tag: None };
-
 /// The longest small message: a datagram of 1024 bytes, less the header and the record.
 const LONGEST_SMALL: usize = 980;
 
 fn tagged(tag: u64) -> Filter {
-    Filter { peer: None, tag: Some(tag) }
+    Filter::new(None, Some(tag))
 }
 
 #[test]
@@ -37,7 +35,7 @@ fn a_gibibyte_arrives_whole() {
         message[offset..][..8].copy_from_slice(&(offset as u64 + 1).to_le_bytes());
     }
     scene(1, |s| {
-        let (a, b) = s.pair(&config, Link { loss: 0.001, ..Link::DATACENTRE });
+        let (a, b) = s.pair(&config, Link::DATACENTRE.with_loss(0.001));
         let (peer, _) = s.join(a, b);
         s.convey((a, peer), b, &message);
     });
@@ -49,7 +47,7 @@ fn a_loss_resends_only_what_was_lost() {
     config.reorder_buffers = 256;
     scene(1, |s| {
         let a = s.add(&config, Link::DATACENTRE);
-        let b = s.add(&config, Link { loss: 0.05, ..Link::DATACENTRE });
+        let b = s.add(&config, Link::DATACENTRE.with_loss(0.05));
         let (peer, _) = s.join(a, b);
         s.convey((a, peer), b, &pattern(0, 10_000_000));
         let counters = s[a].counters();
@@ -65,7 +63,7 @@ fn a_large_message_survives_any_one_mishap() {
         let (peer, _) = s.join(a, b);
         s.convey((a, peer), b, &pattern(0, 3000));
         s.assert_idle(&[a, b]);
-        assert_eq!(s[b].receive(ANY, &mut []), Err(Error::WouldBlock));
+        assert_eq!(s[b].receive(Filter::ANY, &mut []), Err(Error::WouldBlock));
     });
 }
 
@@ -89,7 +87,7 @@ fn receives_match_by_peer_and_by_tag_in_the_order_sent() {
             (None, None, from_b, b"b2"),
         ];
         for (peer, tag, sender, text) in expected {
-            let (envelope, bytes) = s.take(hub, Filter { peer, tag });
+            let (envelope, bytes) = s.take(hub, Filter::new(peer, tag));
             assert_eq!((envelope.peer, &bytes[..]), (sender, &text[..]));
         }
         s.assert_idle(&[a, b, hub]);
@@ -107,7 +105,7 @@ fn receives_from_any_peer_take_turns() {
             }
         }
         s.pass(seconds(1));
-        assert_eq!([(); 6].map(|()| s.take(hub, ANY).0.tag), [0, 1, 0, 1, 0, 1]);
+        assert_eq!([(); 6].map(|()| s.take(hub, Filter::ANY).0.tag), [0, 1, 0, 1, 0, 1]);
     });
 }
 
@@ -135,10 +133,10 @@ fn a_buffer_too_small_names_the_size_and_keeps_the_message() {
             let (message, mut buffer) = (pattern(0, length), vec![0; length]);
             let sent = s.post(a, peer, 9, &message);
             assert_eq!(matches!(sent, Sent::Queued(_)), length <= LONGEST_SMALL);
-            let outcome = s.wait(|s| s[b].receive(ANY, &mut buffer[1..]));
+            let outcome = s.wait(|s| s[b].receive(Filter::ANY, &mut buffer[1..]));
             let Ok(Received::TooLarge(envelope)) = outcome else { panic!("{outcome:?}") };
-            assert_eq!((envelope.tag, envelope.size), (9, length as u64));
-            assert_eq!(s.land((a, sent, &message), (b, ANY, &mut buffer)), envelope);
+            assert_eq!((envelope.tag, envelope.len), (9, length as u64));
+            assert_eq!(s.land((a, sent, &message), (b, Filter::ANY, &mut buffer)), envelope);
             assert!(buffer == message);
         });
     }
@@ -192,7 +190,7 @@ fn large_messages_both_ways_need_only_one_slot_each() {
             (node, s.announce(node, peer, 0, &message), vec![0; message.len()])
         });
         let incoming = ends.each_mut().map(|(node, _, buffer)| {
-            let received = s.wait(|s| s[*node].receive(ANY, buffer));
+            let received = s.wait(|s| s[*node].receive(Filter::ANY, buffer));
             let Ok(Received::Started(_, transfer)) = received else { panic!("{received:?}") };
             transfer
         });
@@ -223,7 +221,7 @@ fn a_ticket_is_confirmed_only_once_the_peer_has_the_message() {
         }
         s.set_cut(a, b, false);
         s.wait(|s| s[a].poll_ticket(ticket)).unwrap();
-        assert!(matches!(s[b].receive(ANY, &mut [0; 9]), Ok(Received::Whole(_))));
+        assert!(matches!(s[b].receive(Filter::ANY, &mut [0; 9]), Ok(Received::Whole(_))));
     });
 }
 
@@ -250,7 +248,7 @@ fn a_large_message_fails_when_the_other_end_dies_at_any_point() {
             let (a, b) = s.pair(&small(), Link::DATACENTRE);
             let ((peer, _), mut buffer) = (s.join(a, b), vec![0; message.len()]);
             let outgoing = s.announce(a, peer, 0, &message);
-            let received = s.wait(|s| s[b].receive(ANY, &mut buffer));
+            let received = s.wait(|s| s[b].receive(Filter::ANY, &mut buffer));
             let Ok(Received::Started(_, incoming)) = received else { panic!("{received:?}") };
             for _ in 0..micros {
                 let outcomes = [s[a].push(outgoing, &message), s[b].pull(incoming, &mut buffer)];
@@ -281,13 +279,16 @@ fn a_cancelled_message_is_never_seen_and_its_handle_reaches_no_successor() {
         let cancelled = s.announce(a, peer, 1, &message);
         s[a].cancel(cancelled);
         s.pass(seconds(1));
-        assert_eq!(s[b].receive(ANY, &mut buffer), Err(Error::WouldBlock));
+        assert_eq!(s[b].receive(Filter::ANY, &mut buffer), Err(Error::WouldBlock));
 
         let next = s.announce(a, peer, 2, &message);
         assert_eq!(next.index(), cancelled.index());
         assert_eq!(s[a].push(cancelled, &message), Err(Error::StaleHandle));
         s[a].cancel(cancelled);
-        assert_eq!(s.land((a, Sent::Announced(next), &message), (b, ANY, &mut buffer)).tag, 2);
+        assert_eq!(
+            s.land((a, Sent::Announced(next), &message), (b, Filter::ANY, &mut buffer)).tag,
+            2
+        );
     });
 }
 
@@ -313,6 +314,6 @@ fn both_ends_say_so_when_one_takes_no_messages() {
         let peers = s.join(a, b);
         assert_eq!(s[a].send(peers.0, 0, b""), Err(Error::MessagesOff));
         assert_eq!(s[b].send(peers.1, 0, b""), Err(Error::MessagesOff));
-        assert_eq!(s[b].receive(ANY, &mut []), Err(Error::MessagesOff));
+        assert_eq!(s[b].receive(Filter::ANY, &mut []), Err(Error::MessagesOff));
     });
 }

@@ -8,8 +8,6 @@ use sheetbend_sim::{Link, Verdict};
 use sheetbend_tests::{Flow, befall_each, pattern, scene, seconds, small};
 use zerocopy::IntoBytes;
 
-const ANY: Filter = Filter { peer: None, tag: None };
-
 #[test]
 fn a_ping_never_blocks_and_measures_the_round_trip() {
     scene(1, |s| {
@@ -28,24 +26,24 @@ fn a_ping_never_blocks_and_measures_the_round_trip() {
 
 #[test]
 fn names_are_added_looked_up_and_removed_within_their_limit() {
-    let mut named = small();
-    named.name = 77;
+    let mut aliased = small();
+    aliased.alias = 77;
     scene(1, |s| {
-        let (a, b) = (s.add(&small(), Link::DATACENTRE), s.add(&named, Link::DATACENTRE));
+        let (a, b) = (s.add(&small(), Link::DATACENTRE), s.add(&aliased, Link::DATACENTRE));
         let address = s.address(b);
-        assert_eq!(s[a].address_of(77), Err(Error::UnknownName));
-        assert_eq!(s[a].add_name(0, address), Err(Error::UnknownName));
-        (74..=77).for_each(|name| s[a].add_name(name, address).unwrap());
-        assert_eq!(s[a].add_name(78, address), Err(Error::TooManyNames));
+        assert_eq!(s[a].address_of(77), Err(Error::UnknownAlias));
+        assert_eq!(s[a].add_alias(0, address), Err(Error::UnknownAlias));
+        (74..=77).for_each(|alias| s[a].add_alias(alias, address).unwrap());
+        assert_eq!(s[a].add_alias(78, address), Err(Error::TooManyAliases));
         assert_eq!(s[a].address_of(77), Ok(address));
 
         let (peer, _) = s.join(a, b);
-        assert_eq!(s[a].peer_info(peer).unwrap().name, 77);
-        s[a].add_name(77, address).unwrap();
+        assert_eq!(s[a].peer_info(peer).unwrap().alias, 77);
+        s[a].add_alias(77, address).unwrap();
         s.convey((a, peer), b, b"the same address changes nothing");
-        s[a].remove_name(77).unwrap();
+        s[a].remove_alias(77).unwrap();
         assert_eq!([s.departure(a), s.departure(b)], [Departure::Released, Departure::Ended]);
-        assert_eq!(s[a].remove_name(77), Err(Error::UnknownName));
+        assert_eq!(s[a].remove_alias(77), Err(Error::UnknownAlias));
     });
 }
 
@@ -54,11 +52,11 @@ fn a_name_that_moves_takes_no_old_frame_to_its_new_address() {
     scene(1, |s| {
         let [a, old, new] = [(); 3].map(|()| s.add(&small(), Link::DATACENTRE));
         let addresses = [old, new].map(|node| s.address(node));
-        s[a].add_name(1, addresses[0]).unwrap();
+        s[a].add_alias(1, addresses[0]).unwrap();
         let (peer, _) = s.join(a, old);
         s.crash(old);
         s.post(a, peer, 7, b"for the old one");
-        s[a].add_name(1, addresses[1]).unwrap();
+        s[a].add_alias(1, addresses[1]).unwrap();
         assert_eq!(s[a].send(peer, 7, b""), Err(Error::Peer(Departure::Released)));
 
         assert_eq!(s[a].address_of(1), Ok(addresses[1]));
@@ -82,10 +80,10 @@ fn an_orderly_end_follows_the_data_and_is_told_from_a_loss() {
         s[a].release(to_b);
         assert_eq!([s.departure(a), s.departure(b)], [Departure::Released, Departure::Ended]);
 
-        let from_a = Filter { peer: Some(to_a), tag: None };
+        let from_a = Filter::new(Some(to_a), None);
         assert_eq!(s[b].peer_info(to_a).unwrap().departure, Some(Departure::Ended));
         assert_eq!(s[b].send(to_a, 0, b""), Err(Error::Peer(Departure::Ended)));
-        let unsent = Filter { tag: Some(1), ..from_a };
+        let unsent = Filter::new(from_a.peer, Some(1));
         assert_eq!(s[b].receive(unsent, &mut []), Err(Error::Peer(Departure::Ended)));
         assert_eq!(s.take(b, from_a).1, b"first");
         assert_eq!(s.take(b, from_a).1, b"unflushed");
@@ -153,7 +151,7 @@ fn a_restarted_receiver_makes_delivery_unknown_and_works_at_once() {
         let new = s.dial(a, b);
         s.convey((a, new), b, b"after");
         assert!(s.now().as_nanos() < 2_000_000);
-        assert_eq!(s[b].receive(ANY, &mut [0; 99]), Err(Error::WouldBlock));
+        assert_eq!(s[b].receive(Filter::ANY, &mut [0; 99]), Err(Error::WouldBlock));
     });
 }
 
@@ -204,7 +202,7 @@ fn a_busy_peer_outlives_any_number_of_unrelated_outages() {
             s.post(a, peer, round, b"");
             s.pass(seconds(6));
             s.set_cut(a, b, false);
-            assert_eq!(s.take(b, ANY).0.tag, round);
+            assert_eq!(s.take(b, Filter::ANY).0.tag, round);
             s.pass(Duration::from_micros(500));
         }
         assert!(!s.has_departure());
@@ -227,7 +225,7 @@ fn repeated_acknowledgements_do_not_postpone_a_resend() {
             s.inject(ack.from, ack.to, &ack.bytes);
             s.pass(Duration::from_micros(50));
         }
-        assert!(s[b].receive(ANY, &mut [0; 9]).is_ok());
+        assert!(s[b].receive(Filter::ANY, &mut [0; 9]).is_ok());
     });
 }
 
@@ -256,7 +254,7 @@ fn datagrams_fit_the_smaller_end_and_carry_no_padding() {
 #[test]
 fn a_path_that_drops_large_datagrams_is_named_within_the_timeout() {
     scene(1, |s| {
-        let (a, b) = s.pair(&small(), Link { mtu: 600, ..Link::DATACENTRE });
+        let (a, b) = s.pair(&small(), Link::DATACENTRE.with_mtu(600));
         let (near, far) = s.connect(a, b);
         let (start, mut flow) = (s.now(), Flow::new(100_000));
         let error = s.wait(|s| flow.pump(&mut s[a], near.1)).unwrap_err();
@@ -335,7 +333,7 @@ fn ten_thousand_peers_talk_to_one_endpoint() {
     (hub.peers, hub.message_frames) = (PEERS as u32, 1);
     (leaf.peers, leaf.streams, leaf.transfers, leaf.reorder_buffers) = (1, 0, 0, 0);
     scene(1, |s| {
-        let link = Link { loss: 0.01, ..Link::DATACENTRE };
+        let link = Link::DATACENTRE.with_loss(0.01);
         let hub = s.add(&hub, link);
         for _ in 0..PEERS {
             let node = s.add(&leaf, link);
@@ -352,7 +350,7 @@ fn ten_thousand_peers_talk_to_one_endpoint() {
                 }
                 Event::Joined(_) => {}
                 Event::Mail(peer) => {
-                    let filter = Filter { peer: Some(peer), tag: None };
+                    let filter = Filter::new(Some(peer), None);
                     let Ok(Received::Whole(mail)) = endpoint.receive(filter, &mut [0; 8]) else {
                         continue;
                     };
@@ -360,7 +358,7 @@ fn ten_thousand_peers_talk_to_one_endpoint() {
                         endpoint.send(peer, mail.tag, b"answer").unwrap();
                         endpoint.flush_messages(peer);
                     } else {
-                        assert_eq!((mail.tag, mail.size), (number, 6));
+                        assert_eq!((mail.tag, mail.len), (number, 6));
                         answered += 1;
                     }
                 }

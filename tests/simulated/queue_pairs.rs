@@ -130,17 +130,17 @@ fn a_completion_that_breaks_the_rules_ends_the_stream_and_is_never_read() {
     let settings = Settings::new(BUFFER as u32, 2, 1);
     // The first receive is in the buffer after the two for sending.
     let cases = [
-        (Completion { id: 2, length: BUFFER as u32 + 1, immediate: 0 }, Violation::Length),
-        (Completion { id: 2, length: u32::MAX, immediate: 0 }, Violation::Length),
-        (Completion { id: 2, length: 0, immediate: 0 }, Violation::Empty),
-        (Completion { id: 2, length: 1, immediate: 1 }, Violation::Credit),
-        (Completion { id: 0, length: 1, immediate: 0 }, Violation::Completion),
-        (Completion { id: 1 << 31 | 1, length: 0, immediate: 0 }, Violation::Completion),
+        (Completion::new(2, BUFFER as u32 + 1, 0), Violation::Length),
+        (Completion::new(2, u32::MAX, 0), Violation::Length),
+        (Completion::new(2, 0, 0), Violation::Empty),
+        (Completion::new(2, 1, 1), Violation::Credit),
+        (Completion::new(0, 1, 0), Violation::Completion),
+        (Completion::new(1 << 31 | 1, 0, 0), Violation::Completion),
     ];
     for (completion, violation) in cases {
         connect_streams(0, [settings; 2], |pair| {
             pair[0].handle_completion(completion);
-            pair[0].handle_completion(Completion { id: 3, length: 1, immediate: 0 });
+            pair[0].handle_completion(Completion::new(3, 1, 0));
             assert_eq!(pair[0].read(&mut [0]), Err(Failure::Violation(violation).into()));
         });
     }

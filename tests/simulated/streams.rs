@@ -194,7 +194,7 @@ fn bytes_are_written_and_read_in_place_and_peeking_takes_none() {
 #[test]
 fn a_resend_has_the_bytes_of_its_original_even_when_the_acknowledgement_overtakes_it() {
     scene(1, |s| {
-        let late = Link { reordering: 0.3, jitter: Duration::from_millis(5), ..Link::HOSTILE };
+        let late = Link::HOSTILE.with_reordering(0.3).with_jitter(Duration::from_millis(5));
         let (a, b) = s.pair(&small(), late);
         let ends = s.connect(a, b);
         s.start_capture();

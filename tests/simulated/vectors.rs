@@ -75,7 +75,7 @@ fn handshakes() -> Vec<Vector> {
         nonce: NONCE,
         from: greeter,
         incarnation: U64::new(0x2122_2324_2526_2728),
-        name: U64::new(0x3132_3334_3536_3738),
+        alias: U64::new(0x3132_3334_3536_3738),
         message_frames: U16::new(24),
         ..Handshake::new_zeroed()
     };
@@ -92,7 +92,7 @@ fn handshakes() -> Vec<Vector> {
         mtu: U16::new(8972),
         from: Route { slot: U32::new(0x0304), token: U32::new(0x7172_7374) },
         incarnation: U64::new(0x4142_4344_4546_4748),
-        name: U64::new(0x5152_5354_5556_5758),
+        alias: U64::new(0x5152_5354_5556_5758),
         message_frames: U16::new(260),
         ..reply(Kind::WELCOME)
     };

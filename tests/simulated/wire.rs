@@ -20,7 +20,7 @@ fn assert_starts(bytes: &[u8], expected: &str) {
 #[test]
 fn every_integer_is_big_endian_at_a_fixed_offset() {
     let mut config = small();
-    config.name = 0x0102_0304_0506_0708;
+    config.alias = 0x0102_0304_0506_0708;
     scene(1, |s| {
         let (a, b) = s.pair(&config, Link::DATACENTRE);
         s.start_capture();

@@ -108,7 +108,7 @@ pub fn run_forged(mut choices: Choices<'_>) {
                     let fields = [&mut id, &mut immediate, &mut length];
                     *fields[choices.below(3)] ^= 1 << choices.below(32);
                 }
-                stream.handle_completion(Completion { id, length, immediate });
+                stream.handle_completion(Completion::new(id, length, immediate));
             }
             4 | 5 => {
                 let length = stream.read(&mut [0; 100][..choices.below(100)]).unwrap_or(0);

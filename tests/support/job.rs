@@ -133,7 +133,7 @@ impl Job<'_> {
         (self.now, self.is_disturbed) = (self.now + seconds(span), true);
         self.server.handle_timeout(self.now);
         for (client, _) in &mut self.ends {
-            assert!(client.handle_timeout(self.now).is_ok() || client.poll_deadline().is_none());
+            assert!(client.handle_timeout(self.now).is_ok() || client.next_deadline().is_none());
         }
     }
 
@@ -141,7 +141,7 @@ impl Job<'_> {
         let was_disturbed = self.is_disturbed;
         self.pass(700);
         for (client, link) in self.ends {
-            assert_eq!(client.poll_deadline(), None, "a client waits for ever");
+            assert_eq!(client.next_deadline(), None, "a client waits for ever");
             let table = client.into_table();
             assert!(was_disturbed || table.as_ref().unwrap().process_count() == processes);
             table.inspect(assert_whole);

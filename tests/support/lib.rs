@@ -1,5 +1,7 @@
 //! What the tests across crates share.
 
+#![allow(missing_debug_implementations, reason = "only tests use these types")]
+
 mod choices;
 pub mod completions;
 pub mod intruder;

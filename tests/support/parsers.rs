@@ -3,7 +3,7 @@
 use sheetbend_core::directory::{Directory, DirectorySlot, Step, Walk};
 use sheetbend_core::locate::{self, Locator};
 use sheetbend_core::wire::{Packet, QueuePairAddress};
-use sheetbend_core::{Discriminator, Duration, Instant, Key, impi};
+use sheetbend_core::{Duration, Instant, Key, Name, impi};
 use sheetbend_sim::{Link, simulate};
 use zerocopy::{FromZeros, IntoBytes};
 
@@ -69,8 +69,8 @@ fn round_trip(datagram: &[u8]) {
 
 /// What comes from a file, a command line or a job table.
 fn read_text(bytes: &[u8]) {
-    let name = Discriminator::new(bytes).ok();
-    assert_eq!(name.as_ref().map(Discriminator::as_bytes), (bytes.len() <= 64).then_some(bytes));
+    let name = Name::new(bytes).ok();
+    assert_eq!(name.as_ref().map(Name::as_bytes), (bytes.len() <= 64).then_some(bytes));
 
     let is_key = |contents: &[u8]| Key::from_file_contents(contents).is_some();
     assert_eq!(is_key(bytes), is_key(&[bytes, b"\r\n"].concat()));

@@ -29,7 +29,7 @@ impl Scene<'_, '_> {
         let mut buffer = [0; 2048];
         let received = self.wait(|s| s[node].receive(filter, &mut buffer));
         let Ok(Received::Whole(envelope)) = received else { panic!("{received:?}") };
-        (envelope, buffer[..envelope.size as usize].to_vec())
+        (envelope, buffer[..envelope.len as usize].to_vec())
     }
 
     /// Receives a message of either kind, and waits until its sender knows that.
@@ -63,9 +63,9 @@ impl Scene<'_, '_> {
     #[track_caller]
     pub fn convey(&mut self, (from, peer): (NodeId, PeerId), to: NodeId, message: &[u8]) {
         let (sent, mut buffer) = (self.post(from, peer, 7, message), vec![0xff; message.len()]);
-        let filter = Filter { peer: None, tag: Some(7) };
+        let filter = Filter::new(None, Some(7));
         let envelope = self.land((from, sent, message), (to, filter, &mut buffer));
-        assert_eq!((envelope.tag, envelope.size), (7, message.len() as u64));
+        assert_eq!((envelope.tag, envelope.len), (7, message.len() as u64));
         assert!(buffer == message, "the message differs");
     }
 }

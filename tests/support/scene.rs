@@ -4,8 +4,8 @@ use std::ops::{Deref, DerefMut};
 
 use sheetbend_core::socket::Settings;
 use sheetbend_core::{
-    Attempt, Config, ConnectionId, Departure, Discard, Discriminator, Duration, Error, Event,
-    PeerId, Proposal, Status, Usage,
+    Attempt, Config, ConnectionId, Departure, Discard, Duration, Error, Event, Name, PeerId,
+    Proposal, Status, Usage,
 };
 use sheetbend_sim::{Link, NodeId, Simulation, simulate};
 
@@ -30,14 +30,14 @@ pub fn scene<T>(seed: u64, script: impl FnOnce(&mut Scene<'_, '_>) -> T) -> T {
 pub fn small() -> Config {
     let mut config = Config::EMBEDDED;
     config.stream = Settings::new(Settings::MAX_BUFFER_SIZE, 16, 4);
-    (config.listeners, config.names, config.reorder_buffers) = (2, 4, 64);
+    (config.listeners, config.aliases, config.reorder_buffers) = (2, 4, 64);
     (config.message_frames, config.transfers) = (4, 8);
     config
 }
 
-/// A discriminator.
-pub fn name(text: &str) -> Discriminator {
-    Discriminator::new(text.as_bytes()).unwrap()
+/// A name.
+pub fn name(text: &str) -> Name {
+    Name::new(text.as_bytes()).unwrap()
 }
 
 /// A duration.

@@ -132,8 +132,8 @@ typedef struct sheetbend_config {
     uint64_t timer_slack_ns;
     // The queueing delay that congestion control aims for.
     uint64_t target_delay_ns;
-    // This endpoint's name in its job, which peers are told. Zero is no name.
-    uint64_t name;
+    // A number for this endpoint, which its peers are told. Zero is none.
+    uint64_t alias;
 } sheetbend_config;
 
 // A name being listened on.
@@ -333,8 +333,8 @@ typedef struct sheetbend_peer_info {
     sheetbend_status departure;
     // Where it is.
     struct sheetbend_address address;
-    // The name that it gave, or zero.
-    uint64_t name;
+    // The alias that it gave, or zero.
+    uint64_t alias;
     // The smoothed round-trip time.
     uint64_t round_trip_ns;
     // The datagram size in use, or zero before the handshake ends.

@@ -51,8 +51,8 @@ pub struct sheetbend_config {
     pub timer_slack_ns: u64,
     /// The queueing delay that congestion control aims for.
     pub target_delay_ns: u64,
-    /// This endpoint's name in its job, which peers are told. Zero is no name.
-    pub name: u64,
+    /// A number for this endpoint, which its peers are told. Zero is none.
+    pub alias: u64,
 }
 
 impl Versioned for sheetbend_config {
@@ -66,7 +66,7 @@ impl sheetbend_config {
         (config.listeners, config.transfers) = (self.listeners, self.transfers);
         (config.reorder_buffers, config.message_frames) =
             (self.reorder_buffers, self.message_frames);
-        (config.mtu, config.name) = (self.mtu, self.name);
+        (config.mtu, config.alias) = (self.mtu, self.alias);
         config.stream = Settings::new(Settings::MAX_BUFFER_SIZE, self.window, self.credit_batch);
         config.timeout = Duration::from_nanos(self.timeout_ns);
         config.timer_slack = Duration::from_nanos(self.timer_slack_ns);

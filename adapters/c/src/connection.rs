@@ -2,7 +2,7 @@
 
 use core::ffi::c_void;
 
-use sheetbend_core::{Attempt, Discriminator, Duration, Endpoint, Failure, Instant, Status};
+use sheetbend_core::{Attempt, Duration, Endpoint, Failure, Instant, Name, Status};
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::argument::*;
@@ -66,8 +66,8 @@ impl sheetbend_attempt {
     }
 }
 
-fn name(bytes: &[u8], length: u32) -> Outcome<Discriminator> {
-    Ok(Discriminator::new(bytes.get(..length as usize).ok_or(Code(SHEETBEND_NAME_TOO_LONG))?)?)
+fn name(bytes: &[u8], length: u32) -> Outcome<Name> {
+    Ok(Name::new(bytes.get(..length as usize).ok_or(Code(SHEETBEND_NAME_TOO_LONG))?)?)
 }
 
 /// Where a connection stands, and who is at its other end.
@@ -121,7 +121,7 @@ pub unsafe extern "C" fn sheetbend_listen(
         // SAFETY: the caller keeps the header's rules.
         let (endpoint, name, listener) =
             unsafe { (open(endpoint)?, bytes(name, name_length)?, out(listener)?) };
-        listener.set(endpoint.listen(&Discriminator::new(name)?, backlog)?.into())
+        listener.set(endpoint.listen(&Name::new(name)?, backlog)?.into())
     })
 }
 

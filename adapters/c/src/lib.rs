@@ -3,6 +3,7 @@
 
 #![no_std]
 #![expect(non_camel_case_types, reason = "each name is the same in Rust and in C")]
+#![expect(missing_debug_implementations, reason = "no Rust code uses a static library")]
 #![expect(clippy::missing_safety_doc, reason = "the header states one contract for all")]
 #![cfg_attr(not(test), deny(clippy::indexing_slicing, clippy::unwrap_used, clippy::panic))]
 

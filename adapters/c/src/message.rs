@@ -119,7 +119,7 @@ pub unsafe extern "C" fn sheetbend_receive(
         require(filter.flags <= SHEETBEND_FILTER_TAG, SHEETBEND_UNSUPPORTED)?;
         let peer = (filter.peer.id != 0).then(|| filter.peer.into());
         let tag = (filter.flags & SHEETBEND_FILTER_TAG != 0).then_some(filter.tag);
-        let received = endpoint.receive(Filter { peer, tag }, buffer)?;
+        let received = endpoint.receive(Filter::new(peer, tag), buffer)?;
         let (envelope, id) = match received {
             Received::Started(envelope, transfer) => (envelope, transfer.into()),
             Received::Whole(envelope) | Received::TooLarge(envelope) => (envelope, 0),
@@ -129,7 +129,7 @@ pub unsafe extern "C" fn sheetbend_receive(
             ticket: 0,
             peer: envelope.peer.into(),
             tag: envelope.tag,
-            length: envelope.size,
+            length: envelope.len,
             transfer: sheetbend_transfer { id },
         })?;
         require(!matches!(received, Received::TooLarge(_)), SHEETBEND_BUFFER_TOO_SMALL)

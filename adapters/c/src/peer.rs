@@ -17,8 +17,8 @@ pub struct sheetbend_peer_info {
     pub departure: sheetbend_status,
     /// Where it is.
     pub address: sheetbend_address,
-    /// The name that it gave, or zero.
-    pub name: u64,
+    /// The alias that it gave, or zero.
+    pub alias: u64,
     /// The smoothed round-trip time.
     pub round_trip_ns: u64,
     /// The datagram size in use, or zero before the handshake ends.
@@ -94,7 +94,7 @@ pub unsafe extern "C" fn sheetbend_get_peer_info(
             size: 0,
             departure: known.departure.map_or(SHEETBEND_OK, of_departure),
             address: known.address.into(),
-            name: known.name,
+            alias: known.alias,
             round_trip_ns: known.round_trip.as_nanos(),
             mtu: known.mtu.into(),
             window: known.window,

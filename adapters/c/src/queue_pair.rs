@@ -187,7 +187,7 @@ pub unsafe extern "C" fn sheetbend_rc_handle_completion(
     call(|| {
         // SAFETY: the caller keeps the header's rules.
         let stream = unsafe { open(stream)? };
-        stream.handle_completion(Completion { id, length, immediate });
+        stream.handle_completion(Completion::new(id, length, immediate));
         stream.failure().map_or(Ok(()), |failure| Err(Code(of_failure(failure))))
     })
 }

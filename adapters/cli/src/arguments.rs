@@ -181,7 +181,7 @@ impl Common {
 
 impl Device {
     pub(crate) fn options(&self) -> Options {
-        let mut options = set(Options::new(), self.from, Options::from);
+        let mut options = set(Options::new(), self.from, Options::local_ip);
         options = set(options, self.device.clone(), Options::device);
         options = set(options, self.device_port, Options::device_port);
         set(options, self.gid_index, Options::gid_index)

@@ -42,7 +42,7 @@ local KIND = layout("", { { "kind", 1, KINDS } })
 local PREAMBLE = layout("", { { "version", 1 }, { "magic", 2, "string" } })
 local HANDSHAKE = layout("handshake.", {
     { "flags", 1 }, { "reason", 1, DENIALS }, { "mtu", 2 }, { "to_slot", 4 }, { "to_token", 4 },
-    { "nonce", 8 }, { "from_slot", 4 }, { "from_token", 4 }, { "incarnation", 8 }, { "name", 8 },
+    { "nonce", 8 }, { "from_slot", 4 }, { "from_token", 4 }, { "incarnation", 8 }, { "alias", 8 },
     { "features", 2 }, { "message_frames", 2 }, { "cookie", 12, "bytes" }, { "proof", 16, "bytes" },
 })
 local NONCE = layout("", { { "nonce", 8 } })

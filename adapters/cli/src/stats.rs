@@ -1,7 +1,5 @@
 //! What `--stats` prints.
 
-use std::time::Duration;
-
 use sheetbend::{Counters, DeviceInfo, Discard, Endpoint, Peer, StreamInfo};
 
 pub(crate) fn print(
@@ -24,7 +22,7 @@ pub(crate) fn print(
         ));
     }
     if let Some((info, counters)) = peer.and_then(|it| it.info().ok().zip(it.counters().ok())) {
-        let round_trip = Duration::from(info.round_trip);
+        let round_trip = info.round_trip;
         lines.push(format!(
             "peer: round trip {round_trip:.1?}, window {} datagrams of {} bytes; {}",
             info.window,

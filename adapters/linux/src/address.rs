@@ -4,7 +4,7 @@ use std::fmt;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr, SocketAddrV6, ToSocketAddrs};
 use std::str::FromStr;
 
-use sheetbend_core::Discriminator;
+use sheetbend_core::Name;
 use sheetbend_core::wire::QueuePairAddress;
 
 use crate::{DeviceInfo, Error};
@@ -29,7 +29,7 @@ pub enum Scheme {
 pub struct Address {
     pub(crate) scheme: Scheme,
     pub(crate) place: Place,
-    pub(crate) name: Discriminator,
+    pub(crate) name: Name,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -83,16 +83,12 @@ impl Address {
             SocketAddr::V6(it) if it.scope_id() != 0 => format!("{}%{}", it.ip(), it.scope_id()),
             _ => socket.ip().to_canonical().to_string(),
         };
-        Self {
-            scheme,
-            place: Place::Host { host, port: Some(socket.port()) },
-            name: Discriminator::EMPTY,
-        }
+        Self { scheme, place: Place::Host { host, port: Some(socket.port()) }, name: Name::EMPTY }
     }
 
     /// The same place with another name.
     pub fn with_name(self, name: impl AsRef<[u8]>) -> Result<Self, Error> {
-        Ok(Self { name: Discriminator::new(name.as_ref())?, ..self })
+        Ok(Self { name: Name::new(name.as_ref())?, ..self })
     }
 
     /// What carries the traffic.
@@ -100,7 +96,7 @@ impl Address {
         self.scheme
     }
 
-    /// The discriminator.
+    /// The name.
     pub fn name(&self) -> &[u8] {
         self.name.as_bytes()
     }
@@ -115,13 +111,13 @@ impl Address {
     pub(crate) fn of_device(queue_pair: &QueuePairAddress, device: &DeviceInfo) -> Self {
         let (number, lid) = (queue_pair.number.get(), queue_pair.lid.get());
         let place = Place::QueuePair { number, lid, port: device.port, gid: Some(device.gid) };
-        Self { scheme: Scheme::Ud, place, name: Discriminator::EMPTY }
+        Self { scheme: Scheme::Ud, place, name: Name::EMPTY }
     }
 
     pub(crate) fn on_queue_pair(address: &sheetbend_core::Address, port: u8) -> Self {
         let gid = Some(Ipv6Addr::from(address.host)).filter(|gid| !gid.is_unspecified());
         let place = Place::QueuePair { number: address.port, lid: address.link, port, gid };
-        Self { scheme: Scheme::Ud, place, name: Discriminator::EMPTY }
+        Self { scheme: Scheme::Ud, place, name: Name::EMPTY }
     }
 }
 
@@ -175,7 +171,7 @@ fn parse(text: &str) -> Result<Address, &'static str> {
         }
         _ => parse_host(place)?,
     };
-    let name = Discriminator::new(&unescape(name)?).map_err(|_| "a name has at most 64 bytes")?;
+    let name = Name::new(&unescape(name)?).map_err(|_| "a name has at most 64 bytes")?;
     Ok(Address { scheme, place, name })
 }
 

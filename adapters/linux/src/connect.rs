@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use sheetbend_core::locate::LocateError;
 use sheetbend_core::{
-    Attempt, Attributes, ConnectionId, Departure, Discriminator, Failure, Instant, Refusal,
+    Attempt, Attributes, ConnectionId, Departure, Failure, Instant, Name, Refusal,
 };
 
 use crate::address::Place;
@@ -100,7 +100,7 @@ impl Options {
     fn reachable(&self, host: &str, port: Option<u16>) -> Result<Vec<SocketAddr>, Error> {
         let mut sockets = resolve_remote(host, port)?;
         sockets.retain(|socket| {
-            self.from.is_none_or(|from| from.to_canonical().is_ipv4() == socket.is_ipv4())
+            self.local_ip.is_none_or(|from| from.to_canonical().is_ipv4() == socket.is_ipv4())
         });
         Ok(sockets)
     }
@@ -108,7 +108,7 @@ impl Options {
     fn open_towards(&self, scheme: Scheme, mut remote: SocketAddr) -> Result<Endpoint, Error> {
         // Only the route matters, but the kernel wants a port.
         remote.set_port(remote.port().max(1));
-        let route = Route::to(remote, self.from.map(|from| from.to_canonical()))?;
+        let route = Route::to(remote, self.local_ip.map(|from| from.to_canonical()))?;
         let mtu = self.mtu.or((scheme != Scheme::Ud).then(|| route.mtu()));
         let mut options = self.clone();
         options.mtu = mtu;
@@ -124,7 +124,7 @@ impl Endpoint {
         self.search(&address, deadline, |candidate| self.try_client(&candidate, &address.name))
     }
 
-    fn try_client(&self, candidate: &Candidate, name: &Discriminator) -> Result<Stream, Error> {
+    fn try_client(&self, candidate: &Candidate, name: &Name) -> Result<Stream, Error> {
         let connect = || self.start(candidate, name, None)?.into_stream();
         let Some(until) = candidate.listed_until else { return connect() };
         let (peer, is_new) = self.dial(candidate.address)?;
@@ -139,8 +139,8 @@ impl Endpoint {
     pub(crate) fn start(
         &self,
         candidate: &Candidate,
-        name: &Discriminator,
-        own_name: Option<&Discriminator>,
+        name: &Name,
+        own_name: Option<&Name>,
     ) -> Result<Connection, Error> {
         let mut attempt = Attempt::new(candidate.address, name.clone());
         (attempt.magic, attempt.timeout) =
@@ -157,7 +157,7 @@ impl Endpoint {
         name: impl AsRef<[u8]>,
         remote: impl ToAddress,
     ) -> Result<Connecting, Error> {
-        let (name, remote) = (Discriminator::new(name.as_ref())?, remote.to_address()?);
+        let (name, remote) = (Name::new(name.as_ref())?, remote.to_address()?);
         if let Place::Host { port: None, .. } = remote.place {
             return Err(Error::Unsuitable("a peer-to-peer connection needs the other end's port"));
         }
@@ -179,7 +179,7 @@ impl Endpoint {
     /// On `ud://`, the other end's queue pair can only be found once that end is running.
     fn start_when_found(
         &self,
-        name: &Discriminator,
+        name: &Name,
         remote: &Address,
         deadline: Instant,
         is_wanted: &Weak<()>,

@@ -77,7 +77,7 @@ pub struct UdpInfo {
 impl Options {
     /// Looks at this host's RDMA devices and limits, and at UDP. It sends nothing.
     pub fn diagnose(&self) -> Result<Diagnosis, Error> {
-        let (ports, no_port) = verbs::describe(self.from, &self.device);
+        let (ports, no_port) = verbs::describe(self.local_ip, &self.device);
         let udp = Udp::bind((Ipv4Addr::LOCALHOST, 0).into(), true)?.abilities()?;
         let mut found =
             Diagnosis { ports, locked_memory: os::locked_memory()?, udp, problems: Vec::new() };

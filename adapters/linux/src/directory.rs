@@ -54,7 +54,7 @@ impl Directory {
                 }
                 socket.receive(&mut inbox);
                 for (from, datagram) in inbox.datagrams() {
-                    let is_local = from.to_socket_address().ip().is_loopback();
+                    let is_local = from.to_socket_addr().ip().is_loopback();
                     if let Ok(Some(reply)) =
                         directory.handle_datagram(poll::now(), is_local, datagram)
                     {

@@ -73,7 +73,7 @@ impl Options {
             Place::QueuePair { number: 0, port, gid, .. } => {
                 let mut options = self.clone();
                 options.device.port = Some(port).filter(|&port| port != 0).or(self.device.port);
-                options.from = gid.map(Into::into).or(self.from);
+                options.local_ip = gid.map(Into::into).or(self.local_ip);
                 options.open(Scheme::Ud, None)
             }
             Place::QueuePair { .. } => Err(Error::Unsuitable(
@@ -102,7 +102,7 @@ impl Options {
                 (Carrier::Udp(udp, inbox), self.mtu.unwrap_or(default_mtu(&socket)))
             }
             _ => {
-                let local = self.from.or(socket.map(|it| it.ip()));
+                let local = self.local_ip.or(socket.map(|it| it.ip()));
                 let ud = Box::new(Ud::open(local, &self.device, self.capture.clone())?);
                 let mtu = ud.info().mtu.min(self.mtu.unwrap_or(u16::MAX));
                 (Carrier::Ud(ud, socket.map(bind).transpose()?.map(Box::new)), mtu)
@@ -167,7 +167,7 @@ impl Endpoint {
         match self.0.local.scheme {
             // A peer's port number is not on the wire, and is not needed to reach it.
             Scheme::Ud => Address::on_queue_pair(address, 1),
-            scheme => Address::new(scheme, address.to_socket_address()),
+            scheme => Address::new(scheme, address.to_socket_addr()),
         }
     }
 }

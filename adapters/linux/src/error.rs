@@ -8,7 +8,7 @@ use sheetbend_core::locate::LocateError;
 use sheetbend_core::{ConfigError, Denial, Departure, Failure, Refusal};
 
 use crate::remote::RemoteError;
-use crate::{AddressError, Scheme};
+use crate::{AddressError, CoreError, Scheme};
 
 /// Why a call failed. Each message names the cause and, where there is one, the remedy.
 ///
@@ -84,7 +84,7 @@ pub enum Error {
     TimedOut,
     /// A limit was reached, or the call does not fit the state that things are in.
     #[error(transparent)]
-    Refused(sheetbend_core::Error),
+    Core(CoreError),
     /// The UDP exchange did not give a UD address.
     #[error(transparent)]
     Locate(#[from] LocateError),
@@ -133,7 +133,7 @@ pub enum Error {
 impl Error {
     /// The nearest kind of I/O error.
     pub fn kind(&self) -> io::ErrorKind {
-        let of = |error: sheetbend_core::Error| embedded_io::Error::kind(&error).into();
+        let of = |error: CoreError| embedded_io::Error::kind(&error).into();
         match self {
             Self::Address(_) | Self::Unsuitable(_) | Self::Scheme { .. } | Self::Options(_) => {
                 io::ErrorKind::InvalidInput
@@ -144,10 +144,8 @@ impl Error {
             | Self::KeyFile { cause, .. }
             | Self::Io(cause) => cause.kind(),
             Self::Connection(failure) => of((*failure).into()),
-            Self::Peer(cause) | Self::DeliveryUnknown { cause, .. } => {
-                of(sheetbend_core::Error::Peer(*cause))
-            }
-            Self::Refused(error) => of(*error),
+            Self::Peer(cause) | Self::DeliveryUnknown { cause, .. } => of(CoreError::Peer(*cause)),
+            Self::Core(error) => of(*error),
             Self::TimedOut | Self::Locate(LocateError::Unanswered) => io::ErrorKind::TimedOut,
             Self::Locate(_) | Self::NoDirectory(_) | Self::NotListed { .. } => {
                 io::ErrorKind::ConnectionRefused
@@ -164,20 +162,21 @@ impl Error {
     /// What to tell a client whose offer could not be accepted because of this.
     pub(crate) fn refusal(&self) -> Refusal {
         match self {
-            Self::Refused(sheetbend_core::Error::Mismatch(reason)) => *reason,
+            Self::Core(CoreError::Mismatch(reason)) => *reason,
             _ => Refusal::Resources,
         }
     }
 }
 
-impl From<sheetbend_core::Error> for Error {
-    fn from(error: sheetbend_core::Error) -> Self {
-        use sheetbend_core::Error as Core;
+impl From<CoreError> for Error {
+    fn from(error: CoreError) -> Self {
         match error {
-            Core::Connection(Failure::Peer(cause)) | Core::Peer(cause) => Self::Peer(cause),
-            Core::Connection(failure) => Self::Connection(failure),
-            Core::WouldBlock => Self::TimedOut,
-            other => Self::Refused(other),
+            CoreError::Connection(Failure::Peer(cause)) | CoreError::Peer(cause) => {
+                Self::Peer(cause)
+            }
+            CoreError::Connection(failure) => Self::Connection(failure),
+            CoreError::WouldBlock => Self::TimedOut,
+            other => Self::Core(other),
         }
     }
 }

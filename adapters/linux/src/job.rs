@@ -53,7 +53,7 @@ impl Options {
         thresholds: Thresholds,
     ) -> Result<Job, Error> {
         let client = impi::Client::connect(server, config)?;
-        let local = SocketAddr::new(self.from.unwrap_or(client.local_ip()), 0);
+        let local = SocketAddr::new(self.local_ip.unwrap_or(client.local_ip()), 0);
         let endpoint = self.clone().directory_port(0).open(scheme, Some(local))?;
         let listener = endpoint.listen(STREAM_NAME)?;
         let own = contact_of(&endpoint);
@@ -105,7 +105,8 @@ impl Job {
         let environment = Environment::current();
         let config =
             ClientConfig::new(rank.map_or_else(|| environment.rank(), Ok)?, environment.auth()?);
-        let options = environment.host_address()?.into_iter().fold(Options::new(), Options::from);
+        let options =
+            environment.host_address()?.into_iter().fold(Options::new(), Options::local_ip);
         options.join(scheme, server, config, environment.thresholds()?)
     }
 
@@ -161,7 +162,7 @@ impl Job {
                 Some(rank) => self.on(rank, |peer| peer.recv(tag, buffer))?,
                 None => self
                     .endpoint()
-                    .receive(Filter { peer: None, tag }, buffer, || self.check())
+                    .receive(Filter::new(None, tag), buffer, || self.check())
                     .map_err(|it| self.blame(it))?,
             };
             // Anyone may greet the endpoint, but only ranks are listened to.

@@ -56,10 +56,11 @@ pub use error::Error;
 pub use job::{Job, RankMessage};
 pub use listener::{Listener, Offer, Screener};
 pub use options::Options;
-pub use peer::{Message, Peer, Sending};
-pub use sheetbend_core::socket::Settings;
+pub use peer::{Message, Peer, PeerInfo, Sending};
+pub use sheetbend_core::locate::LocateError;
+pub use sheetbend_core::socket::{Settings, SettingsError, Violation};
 pub use sheetbend_core::{
-    Attributes, Counters, Denial, Departure, Discard, Failure, Key, PeerInfo, Refusal, Reliability,
-    Usage,
+    Attributes, ConfigError, Counters, Denial, Departure, Discard, Error as CoreError, Failure,
+    Key, Refusal, Reliability, Usage,
 };
 pub use stream::{ReadHalf, Stream, StreamInfo, WriteHalf};

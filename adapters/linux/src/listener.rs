@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use sheetbend_core::{Attributes, Discriminator, ListenerId};
+use sheetbend_core::{Attributes, ListenerId, Name};
 
 use crate::connect::Connection;
 use crate::driver::{Attempted, Topic};
@@ -52,7 +52,7 @@ impl Endpoint {
     }
 
     fn open_porch(&self, name: &[u8], screens: bool) -> Result<Listener, Error> {
-        let local = Address { name: Discriminator::new(name)?, ..self.local_addr() };
+        let local = Address { name: Name::new(name)?, ..self.local_addr() };
         let id = self.driver().with(|state| state.listen(&local.name, screens))?;
         Ok(Listener { endpoint: self.clone(), id, local, timeout: Timeout::default() })
     }

@@ -25,7 +25,7 @@ const QUEUE_PAIR_STREAM: Settings = Settings::new(32 << 10, 32, 8);
 pub struct Options {
     pub(crate) timeout: Duration,
     pub(crate) mtu: Option<u16>,
-    pub(crate) from: Option<IpAddr>,
+    pub(crate) local_ip: Option<IpAddr>,
     pub(crate) attributes: Attributes,
     pub(crate) backlog: u32,
     pub(crate) busy_poll: bool,
@@ -53,7 +53,7 @@ impl Default for Options {
         Self {
             timeout: Config::HOST.timeout.into(),
             mtu: None,
-            from: None,
+            local_ip: None,
             attributes: Attributes::DEFAULT,
             backlog: 128,
             busy_poll: false,
@@ -85,8 +85,8 @@ impl Options {
     }
 
     /// The local address to connect from, and with it the RDMA device.
-    pub fn from(self, address: IpAddr) -> Self {
-        Self { from: Some(address), ..self }
+    pub fn local_ip(self, address: IpAddr) -> Self {
+        Self { local_ip: Some(address), ..self }
     }
 
     /// Admits only peers with the same key. Payloads are not encrypted.
@@ -126,7 +126,7 @@ impl Options {
 
     /// How many peers there can be at once. The default is 1,024.
     pub fn max_peers(mut self, peers: u32) -> Self {
-        (self.core.peers, self.core.names) = (peers, peers);
+        (self.core.peers, self.core.aliases) = (peers, peers);
         self
     }
 
@@ -136,9 +136,9 @@ impl Options {
         self
     }
 
-    /// This endpoint's name, which its peers are told. Zero, the default, is no name.
-    pub fn name(mut self, name: u64) -> Self {
-        self.core.name = name;
+    /// A number for this endpoint, which its peers are told. Zero, the default, is none.
+    pub fn alias(mut self, alias: u64) -> Self {
+        self.core.alias = alias;
         self
     }
 
@@ -195,7 +195,7 @@ impl Options {
 
     /// For an endpoint that only its streams can reach, and that no one would take messages from.
     pub(crate) fn without_messages(mut self) -> Self {
-        (self.core.message_frames, self.core.transfers, self.core.names) = (0, 0, 0);
+        (self.core.message_frames, self.core.transfers, self.core.aliases) = (0, 0, 0);
         self
     }
 

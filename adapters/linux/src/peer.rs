@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use sheetbend_core::{
-    Counters, Departure, Error as CoreError, Filter, Instant, PeerId, PeerInfo, TransferId,
+    Counters, Departure, Error as CoreError, Filter, Instant, PeerId, TransferId,
 };
 
 use crate::address::Place;
@@ -18,6 +18,24 @@ pub struct Peer {
     pub(crate) endpoint: Endpoint,
     pub(crate) id: PeerId,
     fate: Fate,
+}
+
+/// What is known about a peer.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct PeerInfo {
+    /// Where it is.
+    pub address: Address,
+    /// The [alias](crate::Options::alias) that it gave, or zero.
+    pub alias: u64,
+    /// Whether it is this very endpoint.
+    pub is_self: bool,
+    /// The largest datagram that both ends allow.
+    pub mtu: u16,
+    /// The smoothed round-trip time.
+    pub round_trip: Duration,
+    /// The congestion window, in frames.
+    pub window: u32,
 }
 
 /// A message that has been received.
@@ -47,22 +65,22 @@ impl Endpoint {
         self.find(&address.to_address()?, |address, deadline| self.reach(address, deadline))
     }
 
-    /// Records where the peer called `name` is, without greeting it. If it was elsewhere, the
+    /// Records where the peer with `alias` is, without greeting it. If it was elsewhere, the
     /// peer there is released.
-    pub fn add_name(&self, name: u64, address: impl ToAddress) -> Result<(), Error> {
+    pub fn add_alias(&self, alias: u64, address: impl ToAddress) -> Result<(), Error> {
         self.find(&address.to_address()?, |address, _| {
-            Ok(self.driver().with(|state| state.core.add_name(name, address))?)
+            Ok(self.driver().with(|state| state.core.add_alias(alias, address))?)
         })
     }
 
-    /// Forgets `name`, and releases its peer.
-    pub fn remove_name(&self, name: u64) -> Result<(), Error> {
-        Ok(self.driver().with(|state| state.core.remove_name(name))?)
+    /// Forgets `alias`, and releases its peer.
+    pub fn remove_alias(&self, alias: u64) -> Result<(), Error> {
+        Ok(self.driver().with(|state| state.core.remove_alias(alias))?)
     }
 
-    /// The present incarnation of the peer called `name`, once it has answered.
-    pub fn peer_named(&self, name: u64) -> Result<Peer, Error> {
-        self.reach(self.driver().with(|state| state.core.address_of(name))?, Instant::NEVER)
+    /// The present incarnation of the peer with `alias`, once it has answered.
+    pub fn peer_by_alias(&self, alias: u64) -> Result<Peer, Error> {
+        self.reach(self.driver().with(|state| state.core.address_of(alias))?, Instant::NEVER)
     }
 
     /// Limits how long a receive waits for a message to match. With zero it does not wait.
@@ -72,7 +90,7 @@ impl Endpoint {
 
     /// Receives the next message from any peer with `tag`, or with any tag for `None`.
     pub fn recv(&self, tag: impl Into<Option<u64>>, buffer: &mut [u8]) -> Result<Message, Error> {
-        self.receive(Filter { peer: None, tag: tag.into() }, buffer, || Ok(()))
+        self.receive(Filter::new(None, tag.into()), buffer, || Ok(()))
     }
 
     /// `check` can end the wait while nothing matches. It is called whenever a peer has news.
@@ -100,7 +118,7 @@ impl Endpoint {
     #[inline]
     pub(crate) fn message(&self, Arrival { envelope, fate, .. }: Arrival) -> Message {
         let peer = Peer { endpoint: self.clone(), id: envelope.peer, fate };
-        Message { peer, tag: envelope.tag, len: envelope.size as usize }
+        Message { peer, tag: envelope.tag, len: envelope.len as usize }
     }
 
     fn see_through(
@@ -212,7 +230,7 @@ impl Peer {
     /// before it went can still be received.
     #[inline]
     pub fn recv(&self, tag: impl Into<Option<u64>>, buffer: &mut [u8]) -> Result<Message, Error> {
-        let filter = Filter { peer: Some(self.id), tag: tag.into() };
+        let filter = Filter::new(Some(self.id), tag.into());
         self.endpoint.receive(filter, buffer, || Ok(())).map_err(|error| self.explain(error))
     }
 
@@ -224,12 +242,20 @@ impl Peer {
 
     /// Its address.
     pub fn addr(&self) -> Result<Address, Error> {
-        Ok(self.endpoint.describe(&self.info()?.address))
+        Ok(self.info()?.address)
     }
 
-    /// Its name, datagram size, round-trip time and window.
+    /// Its alias, datagram size, round-trip time and window.
     pub fn info(&self) -> Result<PeerInfo, Error> {
-        self.wait(None, |state| state.core.peer_info(self.id))
+        let known = self.wait(None, |state| state.core.peer_info(self.id))?;
+        Ok(PeerInfo {
+            address: self.endpoint.describe(&known.address),
+            alias: known.alias,
+            is_self: known.is_self,
+            mtu: known.mtu,
+            round_trip: known.round_trip.into(),
+            window: known.window,
+        })
     }
 
     /// What has been sent to it, received from it and dropped.
@@ -262,11 +288,7 @@ impl Peer {
     }
 
     pub(crate) fn poll_joined(&self, state: &State) -> Attempted<()> {
-        match state.core.peer_info(self.id)? {
-            PeerInfo { departure: Some(cause), .. } => Err(CoreError::Peer(cause)),
-            PeerInfo { mtu: 0, .. } => Err(CoreError::WouldBlock),
-            _ => Ok(()),
-        }
+        state.core.poll_joined(self.id)
     }
 
     #[inline]
@@ -284,7 +306,7 @@ impl Peer {
     /// The core forgets a peer once its departure is known here.
     pub(crate) fn explain(&self, error: Error) -> Error {
         match (error, self.departure()) {
-            (Error::Refused(CoreError::StaleHandle), Some(cause)) => Error::Peer(cause),
+            (Error::Core(CoreError::StaleHandle), Some(cause)) => Error::Peer(cause),
             (error, _) => error,
         }
     }

@@ -20,7 +20,7 @@ fn loopback(last: u8) -> SocketAddr {
 }
 
 fn timeouts(step: Duration) -> Timeouts {
-    Timeouts { join: LONG.into(), step: step.into() }
+    Timeouts::new(LONG.into(), step.into())
 }
 
 struct Job {

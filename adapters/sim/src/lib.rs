@@ -11,7 +11,7 @@
 //! use sheetbend_sim::{Link, simulate};
 //!
 //! simulate(7, |sim| {
-//!     let lossy = Link { loss: 0.3, ..Link::DATACENTRE };
+//!     let lossy = Link::DATACENTRE.with_loss(0.3);
 //!     let (a, b) = (sim.add(&Config::EMBEDDED, lossy), sim.add(&Config::EMBEDDED, lossy));
 //!     let (now, address) = (sim.clock(a), sim.address(b));
 //!     let peer = sim[a].dial(now, address).unwrap();

@@ -23,7 +23,7 @@ impl NodeId {
     }
 
     pub(crate) fn at(address: &Address) -> Option<Self> {
-        let SocketAddr::V4(address) = address.to_socket_address() else { return None };
+        let SocketAddr::V4(address) = address.to_socket_addr() else { return None };
         let index =
             address.ip().to_bits().checked_sub(NETWORK).filter(|_| address.port() == PORT)?;
         Some(Self(index as usize))

@@ -85,7 +85,7 @@ impl QueuePair {
     pub fn post_receive(&mut self, memory: &mut GuardedMemory, work: ReceiveWork) {
         assert!(self.receives.work.len() < self.depths.receives, "the receive queue overflows");
         memory.lend(span(work.offset, work.length));
-        self.receives.work.push_back((work, Completion { id: work.id, length: 0, immediate: 0 }));
+        self.receives.work.push_back((work, Completion::new(work.id, 0, 0)));
     }
 
     /// Carries the oldest waiting send to `remote`, reading its buffer only now. Says whether
@@ -122,7 +122,7 @@ impl QueuePair {
                 let mut done = self.sends.work.range(..self.sends.done);
                 let last = done.position(|work| work.is_signalled)?;
                 // Only the identifier means anything in a send's completion.
-                let junk = Completion { id: self.sends.work[last].id, length: !0, immediate: !0 };
+                let junk = Completion::new(self.sends.work[last].id, !0, !0);
                 for work in self.sends.work.drain(..=last) {
                     memory.reclaim(span(work.offset, work.length));
                 }

@@ -273,3 +273,9 @@ impl Drop for Simulation<'_> {
         }
     }
 }
+
+impl std::fmt::Debug for Simulation<'_> {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_struct("Simulation").finish_non_exhaustive()
+    }
+}

@@ -110,3 +110,9 @@ impl Drop for StreamPair<'_> {
         }
     }
 }
+
+impl std::fmt::Debug for StreamPair<'_> {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_struct("StreamPair").finish_non_exhaustive()
+    }
+}

@@ -38,14 +38,14 @@ fn a_seed_replays_exactly() {
 
 #[test]
 fn a_link_keeps_its_rate_delay_queue_and_faults() {
-    let (deep, long) = (Link { queue: 10_000, ..Link::DATACENTRE }, Duration::from_secs(1));
+    let (deep, long) = (Link::DATACENTRE.with_queue(10_000), Duration::from_secs(1));
     // Each datagram takes 100 ns on the wire, and 25 µs to cross.
     assert_eq!(arrivals(deep, Duration::from_micros(125)), 1000);
-    assert_eq!(arrivals(Link { queue: 64, ..deep }, long), 64);
-    assert_eq!(arrivals(Link { mtu: 58, ..deep }, long), 0);
-    assert!((7850..8150).contains(&arrivals(Link { loss: 0.2, ..deep }, long)));
-    assert!((10_420..10_580).contains(&arrivals(Link { duplication: 0.05, ..deep }, long)));
-    let late = Link { reordering: 0.5, jitter: long, ..deep };
+    assert_eq!(arrivals(deep.with_queue(64), long), 64);
+    assert_eq!(arrivals(deep.with_mtu(58), long), 0);
+    assert!((7850..8150).contains(&arrivals(deep.with_loss(0.2), long)));
+    assert!((10_420..10_580).contains(&arrivals(deep.with_duplication(0.05), long)));
+    let late = deep.with_reordering(0.5).with_jitter(long);
     assert!((4800..5200).contains(&arrivals(late, Duration::from_millis(2))));
 }
 

@@ -16,12 +16,12 @@ impl End {
     }
 
     fn send(&mut self, offset: usize, length: u32, is_signalled: bool) {
-        let work = SendWork { id: offset as u32, offset, length, immediate: 0, is_signalled };
+        let work = SendWork::new(offset as u32, offset, length, 0, is_signalled);
         self.device.post_send(&mut self.memory, work);
     }
 
     fn receive(&mut self, offset: usize) {
-        self.device.post_receive(&mut self.memory, ReceiveWork { id: 0, offset, length: 8 });
+        self.device.post_receive(&mut self.memory, ReceiveWork::new(0, offset, 8));
     }
 
     fn transmit(&mut self, to: &mut Self) {

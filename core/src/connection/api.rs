@@ -2,7 +2,7 @@
 
 use core::mem::discriminant;
 
-use super::{Attributes, Discriminator, Failure, Input, Proposal, Purpose, Refusal, Side, State};
+use super::{Attributes, Failure, Input, Name, Proposal, Purpose, Refusal, Side, State};
 use crate::socket::Settings;
 use crate::storage::Memory;
 use crate::wire::QueuePairAddress;
@@ -32,9 +32,9 @@ pub struct Attempt {
     /// Where the other endpoint is.
     pub address: Address,
     /// The name to ask for there.
-    pub name: Discriminator,
+    pub name: Name,
     /// This end's name, which the other end is told.
-    pub own_name: Discriminator,
+    pub own_name: Name,
     /// Match the other end's own attempt, whose names mirror these, and not a listener. The two
     /// may start in any order.
     pub is_peer_to_peer: bool,
@@ -48,11 +48,11 @@ pub struct Attempt {
 
 impl Attempt {
     /// A client's attempt, with the default attributes.
-    pub fn new(address: Address, name: Discriminator) -> Self {
+    pub fn new(address: Address, name: Name) -> Self {
         Self {
             address,
             name,
-            own_name: Discriminator::EMPTY,
+            own_name: Name::EMPTY,
             is_peer_to_peer: false,
             magic: 0,
             timeout: None,
@@ -90,7 +90,7 @@ pub struct ConnectionInfo {
     /// That endpoint, unless it is gone.
     pub peer: Option<PeerId>,
     /// Its name.
-    pub name: Discriminator,
+    pub name: Name,
     /// Its attributes.
     pub attributes: Attributes,
     /// Its queue pair, if the stream runs on one.

@@ -2,7 +2,7 @@
 
 use core::mem::discriminant;
 
-use super::{Discriminator, Failure, Input, Purpose, Refusal, Side, State};
+use super::{Failure, Input, Name, Purpose, Refusal, Side, State};
 use crate::peer::{Inbound, Label};
 use crate::socket::Violation;
 use crate::storage::Memory;
@@ -13,8 +13,8 @@ use crate::{Discard, Endpoint};
 struct Asked {
     reference: u32,
     side: Side,
-    target: Discriminator,
-    source: Discriminator,
+    target: Name,
+    source: Name,
 }
 
 impl<M: Memory> Endpoint<'_, M> {
@@ -61,8 +61,8 @@ impl<M: Memory> Endpoint<'_, M> {
     fn handle_request(&mut self, peer: u32, frame: &Inbound<'_>) -> Result<(), Discard> {
         let (request, _) = split::<Request>(self.peers.pool.bytes(frame.body))?;
         let reference = request.terms.reference.get();
-        let target = Discriminator::from_wire(&request.target).ok_or(Discard::Malformed)?;
-        let source = Discriminator::from_wire(&request.source).ok_or(Discard::Malformed)?;
+        let target = Name::from_wire(&request.target).ok_or(Discard::Malformed)?;
+        let source = Name::from_wire(&request.source).ok_or(Discard::Malformed)?;
         let is_for_us = [0, self.peers.magic].contains(&request.magic.get());
         let mode = request.mode;
         let outcome = Side::from_wire(&request.terms).and_then(|side| {

@@ -16,7 +16,7 @@ pub enum Refusal {
     /// The application said no, or the reason is one that this version does not know.
     #[error("the other end rejected the connection")]
     Rejected = 0,
-    /// Nothing there has that discriminator, or the magic is stale.
+    /// Nothing there has that name, or the magic is stale.
     #[error("the endpoint is there, but nothing is listening on that name")]
     NoMatch = 1,
     /// The backlog or the connection table is full.

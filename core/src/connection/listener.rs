@@ -2,7 +2,7 @@
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::{Connections, Discriminator, Refusal};
+use super::{Connections, Name, Refusal};
 use crate::storage::Memory;
 use crate::wire::Text;
 use crate::{Endpoint, Error};
@@ -48,7 +48,7 @@ impl Connections<'_> {
         listener.filter(|it| it.generation == id.generation && it.is_listening())
     }
 
-    fn listener_on(&mut self, name: &Discriminator) -> Option<(ListenerId, &mut Listener)> {
+    fn listener_on(&mut self, name: &Name) -> Option<(ListenerId, &mut Listener)> {
         let name = name.to_wire();
         let mut listeners = self.listeners.iter_mut().zip(0..);
         let (listener, index) = listeners.find(|(it, _)| it.is_listening() && it.name == name)?;
@@ -56,7 +56,7 @@ impl Connections<'_> {
     }
 
     /// Takes a place in the backlog of the listener on `name`.
-    pub(super) fn join_backlog(&mut self, name: &Discriminator) -> Result<ListenerId, Refusal> {
+    pub(super) fn join_backlog(&mut self, name: &Name) -> Result<ListenerId, Refusal> {
         let has_room = self.has_room(super::Purpose::Stream);
         let (id, listener) = self.listener_on(name).ok_or(Refusal::NoMatch)?;
         if !has_room || listener.waiting >= listener.backlog {
@@ -77,7 +77,7 @@ impl Connections<'_> {
 impl<M: Memory> Endpoint<'_, M> {
     /// Listens on `name`. Each request becomes an [`Event::Offer`](crate::Event::Offer), and
     /// while `backlog` offers are unanswered, further clients are told that it is busy.
-    pub fn listen(&mut self, name: &Discriminator, backlog: u32) -> Result<ListenerId, Error> {
+    pub fn listen(&mut self, name: &Name, backlog: u32) -> Result<ListenerId, Error> {
         if self.connections.listener_on(name).is_some() {
             return Err(Error::NameInUse);
         }

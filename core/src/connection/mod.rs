@@ -1,22 +1,22 @@
 //! Who talks to whom: names, attributes, deadlines and stale handles, over the peer layer's frames.
 
 mod api;
-mod discriminator;
 #[cfg(feature = "express")]
 mod express;
 mod frames;
 mod lifecycle;
 mod listener;
+mod name;
 mod stream;
 mod table;
 mod terms;
 mod transition;
 
 pub use api::{Attempt, ConnectionId, ConnectionInfo, Status};
-pub use discriminator::Discriminator;
 pub use lifecycle::{Failure, Refusal};
 pub(crate) use lifecycle::{Input, State};
 pub use listener::ListenerId;
+pub use name::Name;
 pub use table::ConnectionSlot;
 pub(crate) use table::{Connections, Purpose};
 pub(crate) use terms::Side;

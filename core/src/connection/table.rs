@@ -1,7 +1,7 @@
 //! Takes, finds and frees the slots of connections.
 
 use super::listener::Listener;
-use super::{ConnectionId, Discriminator, ListenerId, Side, State};
+use super::{ConnectionId, ListenerId, Name, Side, State};
 use crate::socket::{Settings, Socket};
 use crate::storage::pool::List;
 use crate::storage::queue::Queue;
@@ -58,8 +58,8 @@ pub struct ConnectionSlot {
 
     pub(super) address: Address,
     pub(super) magic: u32,
-    pub(super) name: Discriminator,
-    pub(super) remote_name: Discriminator,
+    pub(super) name: Name,
+    pub(super) remote_name: Name,
     pub(crate) local: Side,
     pub(crate) remote: Side,
 }
@@ -88,8 +88,8 @@ impl ConnectionSlot {
             is_new: false,
             address: Address { host: [0; 16], port: 0, link: 0, via: 0 },
             magic: 0,
-            name: Discriminator::EMPTY,
-            remote_name: Discriminator::EMPTY,
+            name: Name::EMPTY,
+            remote_name: Name::EMPTY,
             local: Side::framed(UNSET),
             remote: Side::framed(UNSET),
             socket: Socket::new(&UNSET),

@@ -27,6 +27,7 @@ pub const fn storage_len(clients: u32, hosts: u32, processes: u32) -> usize {
 /// How long start-up waits. Only a finished step restarts a wait; a trickle of bytes does not.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
 pub struct Timeouts {
     /// For all the clients to join, since people or batch systems start them. 10 min by default.
     pub join: Duration,
@@ -34,8 +35,15 @@ pub struct Timeouts {
     pub step: Duration,
 }
 
+impl Timeouts {
+    /// These two, in place of the defaults.
+    pub const fn new(join: Duration, step: Duration) -> Self {
+        Self { join, step }
+    }
+}
+
 impl Default for Timeouts {
     fn default() -> Self {
-        Self { join: Duration::from_secs(600), step: Duration::from_secs(10) }
+        Self::new(Duration::from_secs(600), Duration::from_secs(10))
     }
 }

@@ -101,14 +101,14 @@ impl<'a> Mesh<'a> {
     /// # Errors
     /// If it has passed, which fails the step.
     pub fn handle_timeout(&self, now: Instant) -> Result<(), MeshError> {
-        match self.poll_deadline() {
+        match self.next_deadline() {
             Some(deadline) if now >= deadline => Err(MeshError::TimedOut(self.next)),
             _ => Ok(()),
         }
     }
 
     /// When the next link is due, or `None` once every host is linked.
-    pub fn poll_deadline(&self) -> Option<Instant> {
+    pub fn next_deadline(&self) -> Option<Instant> {
         self.linked.get(self.next as usize).map(|_| self.deadline)
     }
 
@@ -151,7 +151,7 @@ mod tests {
         assert_eq!(mesh.handle_greeting(&mut greeting, &[0, 0, 0], START), Ok(None));
         assert_eq!(greeting.missing(), 1);
         assert_eq!(mesh.handle_greeting(&mut greeting, &[3], START), Ok(Some(3)));
-        assert_eq!(mesh.poll_deadline(), None);
+        assert_eq!(mesh.next_deadline(), None);
     }
 
     #[test]

@@ -14,11 +14,22 @@ const TAKEN: u8 = 0;
 /// Which messages a receive matches. `None` matches any.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
 pub struct Filter {
     /// The sender.
     pub peer: Option<PeerId>,
     /// The tag.
     pub tag: Option<u64>,
+}
+
+impl Filter {
+    /// Matches every message.
+    pub const ANY: Self = Self::new(None, None);
+
+    /// Matches the messages from `peer` with `tag`.
+    pub const fn new(peer: Option<PeerId>, tag: Option<u64>) -> Self {
+        Self { peer, tag }
+    }
 }
 
 /// What a message is, apart from its bytes.
@@ -31,7 +42,7 @@ pub struct Envelope {
     /// The tag.
     pub tag: u64,
     /// The length in bytes.
-    pub size: u64,
+    pub len: u64,
 }
 
 /// A message that matched.
@@ -131,9 +142,9 @@ impl<M: Memory> Endpoint<'_, M> {
         let (record, body, _) =
             next_record(self.peers.pool.body(place.frame)?.get(place.offset..)?)?;
         let announcement = announcement_in(record, body).copied();
-        let size = announcement.map_or(body.len() as u64, |it| it.size.get());
-        let envelope = Envelope { peer: self.peers.id(peer)?, tag: record.tag.get(), size };
-        if size > buffer.len() as u64 {
+        let len = announcement.map_or(body.len() as u64, |it| it.size.get());
+        let envelope = Envelope { peer: self.peers.id(peer)?, tag: record.tag.get(), len };
+        if len > buffer.len() as u64 {
             return Some(Ok(Received::TooLarge(envelope)));
         }
         let received = match announcement {

@@ -28,8 +28,8 @@ impl PeerId {
 pub struct PeerInfo {
     /// Where it is.
     pub address: Address,
-    /// The name that it gave, or zero.
-    pub name: u64,
+    /// The alias that it gave, or zero.
+    pub alias: u64,
     /// It is this very endpoint.
     pub is_self: bool,
     /// The datagram size in use, or zero before the handshake ends.
@@ -89,6 +89,15 @@ impl<M: Memory> Endpoint<'_, M> {
         }
     }
 
+    /// Succeeds once the peer has answered, and would block until then.
+    pub fn poll_joined(&self, peer: PeerId) -> Result<(), Error> {
+        match self.peer_info(peer)? {
+            PeerInfo { departure: Some(cause), .. } => Err(Error::Peer(cause)),
+            PeerInfo { mtu: 0, .. } => Err(Error::WouldBlock),
+            _ => Ok(()),
+        }
+    }
+
     /// How many peers are being greeted, are established or are being released.
     pub fn peer_count(&self) -> usize {
         self.peers.live as usize
@@ -99,7 +108,7 @@ impl<M: Memory> Endpoint<'_, M> {
         let slot = self.peers.resolve(peer)?;
         Ok(PeerInfo {
             address: slot.address,
-            name: slot.name,
+            alias: slot.alias,
             is_self: slot.incarnation == self.peers.incarnation,
             mtu: slot.mtu,
             round_trip: from_ticks(slot.sender.rtt.smoothed.into()),

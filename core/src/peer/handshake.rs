@@ -130,7 +130,7 @@ impl<M: Memory> Peers<'_, M> {
         let route = self.pair(index, packet.from);
         let slot = self.slots.get_mut(index as usize)?;
         (slot.address, slot.route, slot.heard_at) = (*from, route, self.now);
-        (slot.incarnation, slot.name) = (packet.incarnation.get(), packet.name.get());
+        (slot.incarnation, slot.alias) = (packet.incarnation.get(), packet.alias.get());
         slot.mtu = self.config.mtu.min(packet.mtu.get());
         slot.message_frames = self.config.message_frames.min(packet.message_frames.get());
         if matches!(input, Input::Welcomed) {
@@ -150,7 +150,7 @@ impl<M: Memory> Peers<'_, M> {
     /// Fills in what `packet` says about this endpoint, signs it and stages it.
     fn introduce(&mut self, index: u32, packet: &mut Handshake) -> usize {
         packet.from = Route { slot: index.into(), token: self.token(index).into() };
-        (packet.incarnation, packet.name) = (self.incarnation.into(), self.config.name.into());
+        (packet.incarnation, packet.alias) = (self.incarnation.into(), self.config.alias.into());
         (packet.mtu, packet.flags) = (self.config.mtu.into(), Handshake::KEYED);
         packet.message_frames = self.config.message_frames.into();
         match self.proof(packet) {

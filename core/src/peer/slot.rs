@@ -34,7 +34,7 @@ pub struct PeerSlot {
     pub(super) route: Route,
     pub(crate) address: Address,
     pub(crate) incarnation: u64,
-    pub(super) name: u64,
+    pub(super) alias: u64,
     /// The last ping's round trip, in nanoseconds.
     pub(super) pong: u32,
     pub(crate) message_frames: u16,
@@ -55,7 +55,7 @@ impl PeerSlot {
             next: NONE,
             route: zerocopy::transmute!([0u8; 8]),
             incarnation: 0,
-            name: 0,
+            alias: 0,
             mtu: 0,
             message_frames: 0,
             sender: Sender::NEW,

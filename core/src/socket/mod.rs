@@ -1,7 +1,8 @@
 //! A credit-controlled byte stream over any carrier that delivers frames in order, once, into
 //! buffers posted beforehand.
 //!
-//! [`Socket`] is the arithmetic, shared by every carrier. [`QueuePairStream`] adds the buffers for
+//! The credit arithmetic is the same for every carrier.
+//! [`QueuePairStream`] adds the buffers for
 //! an RC queue pair; an [`Endpoint`](crate::Endpoint) adds them for streams that run in frames.
 
 mod queue_pair;
@@ -11,7 +12,10 @@ mod state;
 pub use queue_pair::{BufferSlot, Completion, QueuePairStream, ReceiveWork, SendWork};
 pub use settings::{Settings, SettingsError};
 pub(crate) use state::CONTROL_SENDS;
-pub use state::{Post, Receipt, Socket, Violation};
+pub use state::Violation;
+// For the model checker. No part of the stable API.
+#[doc(hidden)]
+pub use state::{Post, Receipt, Socket};
 
 use crate::{Error, Failure};
 

@@ -19,7 +19,8 @@ use crate::{ConnectionSlot, PeerSlot};
 pub(crate) const NONE: u32 = u32::MAX;
 
 /// What an [`Endpoint`](crate::Endpoint) borrows. [`Config`](crate::Config) gives each size; the
-/// contents do not matter.
+/// contents do not matter. It will gain no field: whatever a later release needs is cut from
+/// `tables`, so ask `Config` for the sizes.
 pub struct Storage<'a, M = &'a mut [u8]> {
     /// [`Config::peers`](crate::Config::peers) slots.
     pub peers: &'a mut [PeerSlot],

@@ -60,7 +60,7 @@ impl Terms {
     pub const QUEUE_PAIR: u8 = 4;
 }
 
-/// A discriminator.
+/// A name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[derive(FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
 #[repr(C)]
@@ -82,7 +82,7 @@ pub struct Request {
     pub magic: U32,
     /// [`Self::CLIENT`] or [`Self::PEER`].
     pub mode: u8,
-    /// The discriminator asked for.
+    /// The name asked for.
     pub target: Text,
     /// The requester's own.
     pub source: Text,
@@ -91,7 +91,7 @@ pub struct Request {
 impl Request {
     /// Matches a listener.
     pub const CLIENT: u8 = 0;
-    /// Matches a peer-to-peer attempt whose discriminators mirror these.
+    /// Matches a peer-to-peer attempt whose names mirror these.
     pub const PEER: u8 = 1;
 }
 

@@ -62,8 +62,8 @@ pub struct Handshake {
     pub from: Route,
     /// Drawn at random each time the sender starts.
     pub incarnation: U64,
-    /// The sender's name in its job, or zero.
-    pub name: U64,
+    /// The sender's alias, or zero.
+    pub alias: U64,
     /// Optional features. Version 1 defines none.
     pub features: U16,
     /// How many frames of messages the sender can hold for the receiver.

@@ -27,7 +27,7 @@ fn each_frame_waits_for_the_reply_to_the_one_before() {
 
     client.handle_input(&replies[15], START).unwrap();
     assert!(client.is_started());
-    assert_eq!(client.poll_deadline(), None);
+    assert_eq!(client.next_deadline(), None);
 }
 
 #[test]
@@ -127,7 +127,7 @@ fn only_the_replies_that_await_other_clients_get_the_long_timeout() {
         let mut storage = [0; 1024];
         let mut client = client(0, Auth::None, &mut storage);
         client.handle_input(&stream, START).unwrap();
-        assert_eq!(client.poll_deadline(), Some(START + timeout));
+        assert_eq!(client.next_deadline(), Some(START + timeout));
         assert_eq!(client.handle_timeout(START + timeout), Err(ClientError::TimedOut(stage)));
     }
 }
@@ -137,7 +137,7 @@ fn chatter_does_not_extend_a_wait() {
     let mut client = client(0, Auth::None, &mut []);
     client.handle_input(&welcome(2), START).unwrap();
     client.handle_input(&frame(b"NEWS", b""), START + Duration::from_secs(599)).unwrap();
-    assert_eq!(client.poll_deadline(), Some(START + JOIN));
+    assert_eq!(client.next_deadline(), Some(START + JOIN));
 }
 
 #[test]

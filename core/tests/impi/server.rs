@@ -217,7 +217,7 @@ fn a_client_that_does_not_read_times_out() {
 #[test]
 fn a_running_job_has_no_deadline_and_ends_with_the_last_fini() {
     let mut server = running();
-    assert_eq!(server.poll_deadline(), None);
+    assert_eq!(server.next_deadline(), None);
     server.handle_timeout(START + JOIN);
     send(&mut server, 0, &[header(b"DONE", 0), frame(b"FINI", b"payload")]);
     server.handle_close(0);

@@ -3,8 +3,8 @@
 use std::hint::black_box;
 
 use sheetbend_core::{
-    Address, Attempt, Config, ConnectionId, ConnectionSlot, Discriminator, Duration, Endpoint,
-    Event, Instant, PeerSlot, Proposal, Status, Storage,
+    Address, Attempt, Config, ConnectionId, ConnectionSlot, Duration, Endpoint, Event, Instant,
+    Name, PeerSlot, Proposal, Status, Storage,
 };
 
 use crate::BURST;
@@ -37,14 +37,14 @@ impl<'a> Host<'a> {
     fn with_storage(config: &Config, number: u32, storage: Storage<'a>) -> Self {
         let seed = u128::from(number).to_le_bytes();
         let mut core = Endpoint::new(config, seed, storage).expect("a valid configuration");
-        core.listen(&Discriminator::EMPTY, 1).expect("a listener");
+        core.listen(&Name::EMPTY, 1).expect("a listener");
         let address = Address { port: number, ..Address::default() };
         Self { core, address, now: Instant::ZERO, reply: Vec::new(), offer: None }
     }
 
     /// This end's handle and the server's.
     pub(crate) fn connect(&mut self, server: &mut Host<'_>) -> (ConnectionId, ConnectionId) {
-        let attempt = Attempt::new(server.address, Discriminator::EMPTY);
+        let attempt = Attempt::new(server.address, Name::EMPTY);
         let ours = self.core.connect(self.now, &attempt).expect("room for a stream");
         while server.offer.is_none() {
             converse(self, server);

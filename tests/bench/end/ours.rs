@@ -18,7 +18,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     let mut attributes = Attributes::DEFAULT;
     attributes.allows_rdma_write = arguments.test == Test::RemoteWrite;
     let options = Options::new().busy_poll(arguments.poll).attributes(attributes);
-    let options = arguments.from.into_iter().fold(options.directory_port(0), Options::from);
+    let options = arguments.from.into_iter().fold(options.directory_port(0), Options::local_ip);
     let stream = match arguments.role {
         Role::Run => options.bind_towards(&arguments.address)?.connect(&arguments.address)?,
         Role::Serve => {

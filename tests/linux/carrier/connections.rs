@@ -27,7 +27,7 @@ fn assert_joined(mut a: &Stream, mut b: &Stream) {
 
 #[test]
 fn a_wrong_name_and_a_closed_port_each_say_so() {
-    let (listener, options) = (RIG.listen(&RIG.options()), RIG.options().from(RIG.ip(1)));
+    let (listener, options) = (RIG.listen(&RIG.options()), RIG.options().local_ip(RIG.ip(1)));
     let address = listener.local_addr();
     assert_eq!(
         refusal(options.connect(address.clone().with_name("other").unwrap())),

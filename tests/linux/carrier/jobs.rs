@@ -15,7 +15,7 @@ fn start<const N: usize>(options: &Options) -> ([Job; N], JoinHandle<Result<(), 
     let (address, server) = (server.local_addr(), spawn(move || server.run(drop)));
     let joins: [_; N] = std::array::from_fn(|rank| {
         let (options, config) =
-            (options.clone().from(RIG.ip(rank % 2)), ClientConfig::new(rank as u32, auth));
+            (options.clone().local_ip(RIG.ip(rank % 2)), ClientConfig::new(rank as u32, auth));
         spawn(move || options.join(RIG.scheme, address, config, Thresholds::default()).unwrap())
     });
     let jobs = joins.map(|join| join.join().unwrap());

@@ -109,13 +109,13 @@ fn a_name_follows_its_latest_address() {
     let ([first, sender], second) = (RIG.endpoints(&RIG.options()), RIG.bind(0, &RIG.options()));
     for receiver in [&first, &second] {
         // On UD, that is the form without IP.
-        sender.add_name(9, receiver.queue_pair_addr().unwrap_or(receiver.local_addr())).unwrap();
-        let peer = sender.peer_named(9).unwrap();
+        sender.add_alias(9, receiver.queue_pair_addr().unwrap_or(receiver.local_addr())).unwrap();
+        let peer = sender.peer_by_alias(9).unwrap();
         assert!(peer.ping().unwrap() > Duration::ZERO);
         peer.send(4, b"").unwrap();
         assert_eq!(receiver.recv(None, &mut []).unwrap().tag, 4);
     }
     eventually(|| first.usage().peers == 0);
-    sender.remove_name(9).unwrap();
-    assert_eq!(sender.peer_named(9).unwrap_err().kind(), std::io::ErrorKind::NotFound);
+    sender.remove_alias(9).unwrap();
+    assert_eq!(sender.peer_by_alias(9).unwrap_err().kind(), std::io::ErrorKind::NotFound);
 }

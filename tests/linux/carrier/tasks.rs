@@ -39,7 +39,8 @@ async fn cancel_after<T>(mut polls: u32, future: impl Future<Output = T> + Send)
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn bulk_is_echoed_through_owned_halves() {
     let listener = Listener::from(RIG.listen(&RIG.options()));
-    let client = Stream::connect_with(&RIG.options().from(RIG.ip(1)), listener.local_addr()).await;
+    let client =
+        Stream::connect_with(&RIG.options().local_ip(RIG.ip(1)), listener.local_addr()).await;
     let server = tokio::spawn(async move {
         let (mut reader, mut writer) = listener.accept().await.unwrap().0.into_split();
         tokio::io::copy_buf(&mut reader, &mut writer).await.unwrap();

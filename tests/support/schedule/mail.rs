@@ -140,7 +140,7 @@ impl Mail {
     /// Says whether a message matched.
     fn receive(&mut self, world: &mut World, side: usize, tag: Option<u64>) -> bool {
         let mut bytes = vec![0; 6000];
-        match world.sim[world.nodes[side]].receive(Filter { peer: None, tag }, &mut bytes) {
+        match world.sim[world.nodes[side]].receive(Filter::new(None, tag), &mut bytes) {
             Ok(Received::Whole(envelope)) => {
                 let letter = self.matched(side, envelope, tag);
                 self.arrived(letter, &bytes);
@@ -160,7 +160,7 @@ impl Mail {
         let (earlier, [letter, ..]) = self.letters.split_at_mut(number) else {
             panic!("a message that nobody sent")
         };
-        assert!(letter.is_from(1 - side) && letter.length as u64 == envelope.size);
+        assert!(letter.is_from(1 - side) && letter.length as u64 == envelope.len);
         assert!(!std::mem::replace(&mut letter.is_matched, true), "received twice: {letter:?}");
         assert!(tag.is_none_or(|tag| tag == envelope.tag));
         for skipped in earlier.iter_mut().filter(|it| it.session == letter.session) {

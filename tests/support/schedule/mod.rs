@@ -91,8 +91,8 @@ fn config(choices: &mut Choices<'_>, key: Option<Key>) -> Config {
 }
 
 fn link(choices: &mut Choices<'_>) -> Link {
-    let late = Link { jitter: Duration::from_millis(20), ..Link::HOSTILE };
-    let shallow = Link { queue: 2, rate: 100_000_000, ..Link::DATACENTRE };
+    let late = Link::HOSTILE.with_jitter(Duration::from_millis(20));
+    let shallow = Link::DATACENTRE.with_queue(2).with_rate(100_000_000);
     choices.pick(&[Link::DATACENTRE, Link::HOSTILE, late, shallow])
 }
 

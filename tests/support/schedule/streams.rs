@@ -1,7 +1,7 @@
 //! The streams of a schedule, and the account of their bytes.
 
 use sheetbend_core::{
-    Attempt, ConnectionId, Discriminator, Duration, Error, Failure, Proposal, Refusal, Status,
+    Attempt, ConnectionId, Duration, Error, Failure, Name, Proposal, Refusal, Status,
 };
 
 use super::World;
@@ -47,7 +47,7 @@ impl Streams {
         if second.is_none() {
             self.accounts.push(Account::default());
         }
-        let own_name = Discriminator::new(&account.to_le_bytes()).unwrap();
+        let own_name = Name::new(&account.to_le_bytes()).unwrap();
         let target = if is_peer_to_peer { own_name.clone() } else { name("service") };
         let mut attempt = Attempt::new(world.sim.address(world.nodes[1 - side]), target);
         (attempt.own_name, attempt.is_peer_to_peer) = (own_name, is_peer_to_peer);

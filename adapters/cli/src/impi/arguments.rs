@@ -62,10 +62,10 @@ pub(super) struct Arguments {
 impl Arguments {
     pub(super) fn timeouts(&self) -> Timeouts {
         let default = Timeouts::default();
-        Timeouts {
-            join: self.join_timeout.or(self.timeout).map_or(default.join, Into::into),
-            step: self.timeout.map_or(default.step, Into::into),
-        }
+        Timeouts::new(
+            self.join_timeout.or(self.timeout).map_or(default.join, Into::into),
+            self.timeout.map_or(default.step, Into::into),
+        )
     }
 }
 

@@ -33,7 +33,7 @@ impl Carrier {
     pub(super) fn is_own(&self, address: &sheetbend_core::Address) -> bool {
         match self {
             Self::Udp(udp, _) => {
-                let socket = address.to_socket_address();
+                let socket = address.to_socket_addr();
                 socket.port() == udp.local_addr().port()
                     && udp.local_ip_for(address).is_ok_and(|ip| ip == socket.ip())
             }

@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 
 use sheetbend_core::{
-    Attempt, Attributes, ConnectionId, Discriminator, Error as CoreError, Failure, ListenerId,
-    Proposal, Refusal, Status,
+    Attempt, Attributes, ConnectionId, Error as CoreError, Failure, ListenerId, Name, Proposal,
+    Refusal, Status,
 };
 
 use super::burst::Target;
@@ -39,11 +39,7 @@ pub(super) struct Porch {
 }
 
 impl State {
-    pub(crate) fn listen(
-        &mut self,
-        name: &Discriminator,
-        screens: bool,
-    ) -> Result<ListenerId, Error> {
+    pub(crate) fn listen(&mut self, name: &Name, screens: bool) -> Result<ListenerId, Error> {
         let id = self.core.listen(name, self.options.backlog)?;
         self.porches[id.index()] =
             Some(Porch { id, screens, waiting: VecDeque::new(), unclaimed: 0 });
@@ -145,7 +141,7 @@ impl State {
         let (Some(fabric), Carrier::Udp(udp, _)) = (&mut self.fabric, &self.carrier) else {
             return Ok(None);
         };
-        let local = self.options.from.map_or_else(|| udp.local_ip_for(remote), Ok)?;
+        let local = self.options.local_ip.map_or_else(|| udp.local_ip_for(remote), Ok)?;
         let devices = fabric.devices();
         let outcome = fabric.open(local, attributes.allows_rdma_write);
         if fabric.devices() != devices {

@@ -116,7 +116,7 @@ impl State {
         buffer: &mut [u8],
     ) -> Attempted<Result<Arrival, Error>> {
         let too_small =
-            |it: Envelope| Ok(Err(Error::BufferTooSmall { needed: it.size, tag: it.tag }));
+            |it: Envelope| Ok(Err(Error::BufferTooSmall { needed: it.len, tag: it.tag }));
         let is_meant = |Envelope { peer, tag, .. }: Envelope| {
             filter.peer.is_none_or(|it| it == peer) && filter.tag.is_none_or(|it| it == tag)
         };

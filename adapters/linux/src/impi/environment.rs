@@ -128,3 +128,10 @@ fn resolve(name: &str) -> Result<IpAddr, Error> {
     });
     best.map_err(|cause| Error::Resolve { name: name.into(), cause })
 }
+
+/// The variables may hold a key.
+impl std::fmt::Debug for Environment {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_struct("Environment").finish_non_exhaustive()
+    }
+}

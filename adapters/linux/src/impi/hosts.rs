@@ -90,7 +90,7 @@ fn accept(
     links: &mut Vec<HostLink>,
 ) -> Result<(), Error> {
     let mut strangers = VecDeque::new();
-    while let Some(deadline) = mesh.poll_deadline() {
+    while let Some(deadline) = mesh.next_deadline() {
         let mut set = PollSet::default();
         listener.watch(&mut set);
         strangers.iter().for_each(|each: &Stranger<_>| set.add(&each.stream));

@@ -35,6 +35,7 @@ pub use error::Error;
 pub use hosts::HostLink;
 pub use listener::Listener;
 pub use server::{Server, ServerEvent};
+pub use sheetbend_core::Duration;
 pub use sheetbend_core::impi::{
     Address, Admission, Auth, BadKey, ClientConfig, ClientEntry, ClientError, FrameError, Host,
     HostEntry, Key, Label, MAX_CLIENTS, MAX_HOSTS, MAX_PROCESSES, MeshError, Method, Offer,

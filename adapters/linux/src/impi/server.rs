@@ -99,9 +99,9 @@ impl<O: FnMut(ServerEvent)> Serving<'_, O> {
         for (rank, stream) in &self.clients {
             set.add_with_output(stream, self.core.poll_output(*rank, &mut [0]) != 0);
         }
-        let oldest = self.strangers.front().map(|stranger| stranger.state.poll_deadline());
+        let oldest = self.strangers.front().map(|stranger| stranger.state.next_deadline());
         set.wait(
-            self.core.poll_deadline().into_iter().chain(oldest).min().unwrap_or(Instant::NEVER),
+            self.core.next_deadline().into_iter().chain(oldest).min().unwrap_or(Instant::NEVER),
         )
         .map(drop)
     }

@@ -75,7 +75,7 @@ impl Control {
 /// `struct sockaddr_in6`, whose start doubles as `struct sockaddr_in`.
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
-pub(super) struct Name {
+pub(super) struct SocketName {
     family: u16,
     port: [u8; 2],
     /// The flow label, for IPv6.
@@ -84,7 +84,7 @@ pub(super) struct Name {
     scope: u32,
 }
 
-impl Name {
+impl SocketName {
     pub(super) fn new(is_ipv6: bool, address: &Address) -> Self {
         let port = (address.port as u16).to_be_bytes();
         if is_ipv6 {
@@ -107,14 +107,15 @@ impl Name {
 
 /// A header that points at its arguments. For a receive, all of `control` is offered.
 pub(super) fn header(
-    name: &mut Name,
+    name: &mut SocketName,
     parts: &mut [libc::iovec],
     control: &mut Control,
     is_receive: bool,
 ) -> libc::msghdr {
     // SAFETY: All zeros is a valid `msghdr`. Some C libraries give it private padding.
     let mut header: libc::msghdr = unsafe { mem::zeroed() };
-    (header.msg_name, header.msg_namelen) = (ptr::from_mut(name).cast(), size_of::<Name>() as _);
+    (header.msg_name, header.msg_namelen) =
+        (ptr::from_mut(name).cast(), size_of::<SocketName>() as _);
     (header.msg_iov, header.msg_iovlen) = (parts.as_mut_ptr(), parts.len() as _);
     header.msg_controllen =
         if is_receive { size_of_val(&control.words) } else { control.length } as _;

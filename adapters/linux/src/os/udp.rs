@@ -10,7 +10,7 @@ use libc::c_int;
 use sheetbend_core::Address;
 use socket2::{Domain, Socket, Type};
 
-use super::message::{Control, Name, header};
+use super::message::{Control, SocketName, header};
 use super::route::Route;
 use crate::capture::{Hop, Transport};
 use crate::{Capture, Error, UdpInfo};
@@ -113,7 +113,7 @@ impl Udp {
         match self.via(remote) {
             Some(&local) => Ok(Ipv6Addr::from(local).to_canonical()),
             None if self.local.ip().is_unspecified() => {
-                Ok(Route::to(remote.to_socket_address(), None)?.local.ip())
+                Ok(Route::to(remote.to_socket_addr(), None)?.local.ip())
             }
             None => Ok(self.local.ip()),
         }
@@ -192,13 +192,13 @@ impl Udp {
             control.push_source(self.local.is_ipv6(), local);
         }
         if traffic_class != 0 {
-            let (level, kind) = match to.to_socket_address() {
+            let (level, kind) = match to.to_socket_addr() {
                 SocketAddr::V4(_) => (libc::IPPROTO_IP, libc::IP_TOS),
                 SocketAddr::V6(_) => (libc::IPPROTO_IPV6, libc::IPV6_TCLASS),
             };
             control.push(level, kind, &c_int::from(traffic_class).to_ne_bytes());
         }
-        let mut name = Name::new(self.local.is_ipv6(), to);
+        let mut name = SocketName::new(self.local.is_ipv6(), to);
         let header = header(&mut name, &mut parts, &mut control, false);
         let socket = self.as_raw_fd();
         // SAFETY: The header points at live locals, and the parts at the borrowed datagrams,
@@ -231,7 +231,7 @@ impl Udp {
 
     /// Takes what is waiting, without blocking.
     pub(crate) fn receive(&mut self, inbox: &mut Inbox) {
-        let (mut names, mut controls) = ([Name::default(); BATCH], [Control::EMPTY; BATCH]);
+        let (mut names, mut controls) = ([SocketName::default(); BATCH], [Control::EMPTY; BATCH]);
         let mut buffers = inbox.bytes.chunks_mut(RECEIVE_SIZE);
         let mut parts: [_; BATCH] = array::from_fn(|_| [part(buffers.next().unwrap_or_default())]);
         let mut rooms = names.iter_mut().zip(&mut parts).zip(&mut controls);
@@ -253,7 +253,7 @@ impl Udp {
 
     /// Spins for up to `tries` calls until one buffer is filled. It does not look for a second.
     pub(crate) fn spin(&mut self, inbox: &mut Inbox, tries: usize) {
-        let (mut name, mut control) = (Name::default(), Control::EMPTY);
+        let (mut name, mut control) = (SocketName::default(), Control::EMPTY);
         let mut parts = [part(&mut inbox.bytes[..RECEIVE_SIZE])];
         let mut header = header(&mut name, &mut parts, &mut control, true);
         // SAFETY: The header points at live locals and the inbox. A call that fails leaves it be.
@@ -277,7 +277,7 @@ impl Udp {
     }
 
     /// Notes what the inbox's next buffer holds.
-    fn file(&mut self, inbox: &mut Inbox, name: &Name, control: &Control, length: usize) {
+    fn file(&mut self, inbox: &mut Inbox, name: &SocketName, control: &Control, length: usize) {
         let segment = control.find(libc::SOL_UDP, libc::UDP_GRO).and_then(|it| it.first_chunk());
         let segment = segment.map_or(RECEIVE_SIZE, |&it| c_int::from_ne_bytes(it).max(1) as usize);
         let via = control.destination().map_or(0, |local| self.number_local(local));
@@ -310,7 +310,8 @@ impl Udp {
     pub(crate) fn take_bounces(&mut self, mut report: impl FnMut(&Address, &[u8])) {
         self.has_errors = false;
         loop {
-            let (mut name, mut control, mut quoted) = (Name::default(), Control::EMPTY, [0; 128]);
+            let (mut name, mut control, mut quoted) =
+                (SocketName::default(), Control::EMPTY, [0; 128]);
             let mut parts = [part(&mut quoted)];
             let mut header = header(&mut name, &mut parts, &mut control, true);
             // SAFETY: The header points at live locals.

@@ -44,7 +44,7 @@ impl Endpoint {
         tag: impl Into<Option<u64>>,
         buffer: &mut [u8],
     ) -> Result<Message, Error> {
-        receive(&self.0, Filter { peer: None, tag: tag.into() }, buffer).await
+        receive(&self.0, Filter::new(None, tag.into()), buffer).await
     }
 }
 
@@ -77,7 +77,7 @@ impl Peer {
         tag: impl Into<Option<u64>>,
         buffer: &mut [u8],
     ) -> Result<Message, Error> {
-        let filter = Filter { peer: Some(self.0.id), tag: tag.into() };
+        let filter = Filter::new(Some(self.0.id), tag.into());
         receive(&self.0.endpoint, filter, buffer).await.map_err(|error| self.0.explain(error))
     }
 
@@ -159,7 +159,7 @@ struct Pull<'a> {
 impl Drop for Pull<'_> {
     fn drop(&mut self) {
         if let Some(arrival) = self.arrival.take() {
-            let copy = self.buffer[..arrival.envelope.size as usize].to_vec();
+            let copy = self.buffer[..arrival.envelope.len as usize].to_vec();
             self.driver.with(|state| state.set_aside(arrival, copy));
         }
     }

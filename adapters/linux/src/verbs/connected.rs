@@ -37,11 +37,11 @@ impl Report {
         // SAFETY: Both variants of the union are integers.
         let immediate = unsafe { completion.imm_data_invalidated_rkey_union.imm_data };
         let has_immediate = completion.wc_flags & sys::ibv_wc_flags::IBV_WC_WITH_IMM.0 != 0;
-        Self::Stream(Completion {
-            id: completion.wr_id as u32,
-            length: completion.byte_len,
-            immediate: if has_immediate { u32::from_be(immediate) } else { 0 },
-        })
+        Self::Stream(Completion::new(
+            completion.wr_id as u32,
+            completion.byte_len,
+            if has_immediate { u32::from_be(immediate) } else { 0 },
+        ))
     }
 }
 

@@ -144,7 +144,7 @@ impl<'a> Client<'a> {
     }
 
     /// When to call [`Self::handle_timeout`], until start-up ends.
-    pub fn poll_deadline(&self) -> Option<Instant> {
+    pub fn next_deadline(&self) -> Option<Instant> {
         self.outcome.is_none().then_some(self.deadline)
     }
 

@@ -47,7 +47,7 @@ impl Handshake {
     }
 
     /// When to call [`Self::handle_timeout`].
-    pub fn poll_deadline(&self) -> Instant {
+    pub fn next_deadline(&self) -> Instant {
         self.deadline
     }
 

@@ -239,7 +239,7 @@ impl<'a> Server<'a> {
     }
 
     /// When to call [`Self::handle_timeout`]. A running job has no deadline.
-    pub fn poll_deadline(&self) -> Option<Instant> {
+    pub fn next_deadline(&self) -> Option<Instant> {
         (self.failure.is_none() && self.overdue().is_some()).then_some(self.deadline)
     }
 

@@ -11,7 +11,7 @@ pub fn post_and_poll(stream: &mut QueuePairStream<'_, impl Memory>, queue_pair: 
         if is_error {
             stream.handle_failure(Failure::QueuePair);
         } else {
-            stream.handle_completion(Completion { id, length, immediate: u32::from_be(immediate) });
+            stream.handle_completion(Completion::new(id, length, u32::from_be(immediate)));
         }
     }
     post_receives(stream, queue_pair);

@@ -1,7 +1,7 @@
 //! The application: whatever a peer sends comes back to it.
 
 use sheetbend_core::{
-    ConnectionId, Discriminator, Endpoint, Envelope, Error, Event, Filter, Instant, Proposal,
+    ConnectionId, Name, Endpoint, Envelope, Error, Event, Filter, Instant, Proposal,
     Received, Sent, TransferId,
 };
 use static_cell::ConstStaticCell;
@@ -30,7 +30,7 @@ impl Echo {
     /// Listens on the name `echo`. It panics if called again.
     pub fn listen(endpoint: &mut Endpoint<'_>) -> Self {
         static BUFFER: ConstStaticCell<[u8; LARGEST_MESSAGE]> = ConstStaticCell::new([0; _]);
-        let name = defmt::unwrap!(Discriminator::new(NAME.as_bytes()));
+        let name = defmt::unwrap!(Name::new(NAME.as_bytes()));
         defmt::unwrap!(endpoint.listen(&name, endpoint.config().streams));
         defmt::info!("listening on {}", NAME);
         Self { buffer: BUFFER.take(), stage: Stage::Empty }
@@ -83,7 +83,7 @@ impl Echo {
                 Received::Started(envelope, transfer) => Stage::Pulling(envelope, transfer),
                 Received::TooLarge(envelope) => {
                     // Parting with the sender is the only way to turn a message down.
-                    defmt::warn!("a message of {} bytes is too large", envelope.size);
+                    defmt::warn!("a message of {} bytes is too large", envelope.len);
                     endpoint.release(envelope.peer);
                     return Err(Error::WouldBlock);
                 }
@@ -92,8 +92,8 @@ impl Echo {
                 endpoint.pull(transfer, self.buffer)?;
                 Stage::Whole(envelope)
             }
-            Stage::Whole(Envelope { peer, tag, size, .. }) => {
-                let sent = endpoint.send(peer, tag, &self.buffer[..size as usize])?;
+            Stage::Whole(Envelope { peer, tag, len, .. }) => {
+                let sent = endpoint.send(peer, tag, &self.buffer[..len as usize])?;
                 endpoint.flush_messages(peer);
                 match sent {
                     Sent::Queued(_) => Stage::Empty,

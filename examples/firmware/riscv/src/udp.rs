@@ -82,7 +82,7 @@ impl Udp {
 
     /// Sends a datagram, or drops it if there is no room: the endpoint takes that for loss.
     pub fn send(&mut self, to: &Address, datagram: &[u8]) {
-        if let SocketAddr::V4(to) = to.to_socket_address() {
+        if let SocketAddr::V4(to) = to.to_socket_addr() {
             let _ = self.socket().send_slice(datagram, to);
             self.flush();
         }

@@ -10,9 +10,9 @@ use crate::wire::Text;
 
 /// An opaque name of up to 64 bytes.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Discriminator(Text);
+pub struct Name(Text);
 
-impl Discriminator {
+impl Name {
     /// The most bytes in one.
     pub const MAX_LENGTH: usize = 64;
 
@@ -40,20 +40,20 @@ impl Discriminator {
     }
 }
 
-impl Default for Discriminator {
+impl Default for Name {
     fn default() -> Self {
         Self::EMPTY
     }
 }
 
 #[cfg(feature = "defmt")]
-impl defmt::Format for Discriminator {
+impl defmt::Format for Name {
     fn format(&self, formatter: defmt::Formatter<'_>) {
         defmt::write!(formatter, "{=[u8]:a}", self.as_bytes());
     }
 }
 
-impl fmt::Debug for Discriminator {
+impl fmt::Debug for Name {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "\"{}\"", self.as_bytes().escape_ascii())
     }
