@@ -1,8 +1,8 @@
 //! The application: whatever a peer sends comes back to it.
 
 use sheetbend_core::{
-    ConnectionId, Name, Endpoint, Envelope, Error, Event, Filter, Instant, Proposal,
-    Received, Sent, TransferId,
+    ConnectionId, Endpoint, Envelope, Error, Event, Filter, Instant, Name, Proposal, Received,
+    Sent, TransferId,
 };
 use static_cell::ConstStaticCell;
 

@@ -2,8 +2,11 @@
 //! prints a bound on the stack that any call can need, then the chain of calls that needs it.
 //!
 //! A function's frame is taken to be all that it ever pushes, and a tail call to be a call. What
-//! cannot be bounded that way is an error: recursion, a call through a register, or a stack
-//! pointer that is computed.
+//! cannot be bounded that way is an error: recursion, or a stack pointer that is computed.
+//!
+//! The compiler shortens repeated calls by keeping the address in a register. Such a call is taken
+//! to reach every function whose address is a constant in the code. So the bound does not hold for
+//! code that keeps function pointers in its data, as the core does not.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,6 +18,7 @@ struct Function<'t> {
     frame: u64,
     /// Addresses that it calls or jumps to.
     targets: BTreeSet<u64>,
+    calls_register: bool,
 }
 
 /// By address.
@@ -32,13 +36,16 @@ fn main() -> Result<()> {
 }
 
 fn parse(listing: &str) -> Result<Functions<'_>> {
-    let mut functions = Functions::new();
+    let (mut functions, mut constants) = (Functions::new(), Vec::new());
     for line in listing.lines() {
         if let Some((address, name)) = line.strip_suffix(">:").and_then(|it| it.split_once(" <")) {
             // `$d` and `$t` only mark where a function's tables start and end.
             if !name.starts_with('$') {
                 functions.insert(number(address, 16)?, Function { name, ..Function::default() });
             }
+        } else if let Some((_, word)) = line.split_once(".word\t") {
+            // The lowest bit marks the address of Thumb code.
+            constants.push(number(word, 16)? ^ 1);
         } else if let [_, mnemonic, operands, ..] = line.split('\t').collect::<Vec<_>>()[..]
             && let Some(function) = functions.values_mut().next_back()
         {
@@ -49,7 +56,13 @@ fn parse(listing: &str) -> Result<Functions<'_>> {
             let (bytes, target) = (bytes.with_context(place)?, target.with_context(place)?);
             function.frame += bytes;
             function.targets.extend(target);
+            function.calls_register |= is_indirect(mnemonic, operands);
         }
+    }
+    constants.retain(|address| functions.contains_key(address));
+    for function in functions.values_mut().filter(|it| it.calls_register) {
+        ensure!(!constants.is_empty(), "{} calls an unknown function", function.name);
+        function.targets.extend(&constants);
     }
     Ok(functions)
 }
@@ -77,12 +90,14 @@ fn growth(mnemonic: &str, operands: &str) -> Result<u64> {
     })
 }
 
-/// Where an instruction may go, unless that is the next one or the caller.
-fn target(mnemonic: &str, operands: &str) -> Result<Option<u64>> {
-    let is_indirect = mnemonic.starts_with("blx")
+fn is_indirect(mnemonic: &str, operands: &str) -> bool {
+    mnemonic.starts_with("blx")
         || (mnemonic.starts_with("bx") && operands != "lr")
-        || (operands.starts_with("pc,") && !operands.contains("[sp]"));
-    ensure!(!is_indirect, "a call through a register");
+        || (operands.starts_with("pc,") && !operands.contains("[sp]"))
+}
+
+/// The address that an instruction may go to, if it names one.
+fn target(mnemonic: &str, operands: &str) -> Result<Option<u64>> {
     let is_branch = mnemonic.starts_with('b') || mnemonic.starts_with("cb");
     let address = operands.split_once("0x").and_then(|(_, rest)| rest.split_once(" <"));
     address.filter(|_| is_branch).map(|(address, _)| number(address, 16)).transpose()
@@ -158,6 +173,12 @@ mod tests {
     #[test]
     fn storing_arguments_does_not_move_the_stack() {
         assert_eq!(bound(&["sub sp, #16; stm.w sp, {r0, r1}"]).unwrap(), 16);
+    }
+
+    #[test]
+    fn a_call_through_a_register_may_reach_any_function_that_a_constant_names() {
+        let bodies = ["push {lr}; blx r4; .word 0x201", "sub sp, #16", "sub sp, #18"];
+        assert_eq!(bound(&bodies).unwrap(), 20);
     }
 
     #[test]
