@@ -80,7 +80,7 @@ pub struct Usage {
 /// 3. act on every [`poll_event`](Self::poll_event);
 /// 4. send every [`poll_transmit`](Self::poll_transmit).
 ///
-/// Any other order is safe too.
+/// Any other order is safe too. The [crate's page](crate) has this loop in full.
 // The fields in use most come first, where Thumb code reaches them with short instructions.
 #[repr(C)]
 pub struct Endpoint<'a, M = &'a mut [u8]> {

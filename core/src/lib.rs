@@ -1,7 +1,109 @@
-//! The protocols of Sheetbend, free of I/O, clocks and allocation.
+//! The protocols of the Sheetbend RDMA transport, free of I/O, clocks and allocation. This crate is
+//! for firmware and for new carriers; programs on Linux use the `sheetbend` crate.
+//!
+//! An [`Endpoint`] turns datagrams and time into connections, byte streams and tagged messages. Its
+//! owner lends it [`Storage`], gives it input through `handle_*`, and takes its output from
+//! `poll_*`. No call waits: one that cannot go on yet gives [`Error::WouldBlock`], and an [`Event`]
+//! says when to try again.
+//!
+//! ```
+//! use sheetbend_core::{
+//!     Address, Attempt, Config, ConnectionSlot, Endpoint, Event, Instant, Name, PeerSlot,
+//!     Proposal, Status, Storage,
+//! };
+//!
+//! fn endpoint(seed: [u8; 16]) -> Endpoint<'static> {
+//!     // The sizes are constants, so firmware can use statics instead.
+//!     const CONFIG: Config = Config::EMBEDDED;
+//!     let storage = Storage {
+//!         peers: vec![PeerSlot::EMPTY; CONFIG.peers as usize].leak(),
+//!         connections: vec![ConnectionSlot::EMPTY; CONFIG.connection_slots()].leak(),
+//!         tables: vec![0; CONFIG.table_bytes()].leak(),
+//!         buffers: vec![0; CONFIG.buffer_bytes()].leak(),
+//!     };
+//!     Endpoint::new(&CONFIG, seed, storage).unwrap()
+//! }
+//!
+//! // Real seeds must be random.
+//! let mut ends = [endpoint([1; 16]), endpoint([2; 16])];
+//! let addresses = [1, 2].map(|port| Address { port, ..Address::default() });
+//! let mut now = Instant::ZERO;
+//!
+//! let name = Name::new(b"greeting")?;
+//! ends[1].listen(&name, 1)?;
+//! let client = ends[0].connect(now, &Attempt::new(addresses[1], name))?;
+//!
+//! // The network: each datagram, with the end that it is for.
+//! let mut wire = std::collections::VecDeque::<(usize, Vec<u8>)>::new();
+//! let (mut unsent, mut heard) = (Some(b"hello"), Vec::new());
+//! while heard != b"hello" {
+//!     // 1. Take a datagram, or else sleep until a deadline.
+//!     if let Some((to, datagram)) = wire.pop_front() {
+//!         let reply = ends[to].handle_datagram(now, &addresses[1 - to], &datagram);
+//!         wire.extend(reply.map(|reply| (1 - to, reply.to_vec())));
+//!     } else if !ends.iter().any(Endpoint::wants_to_transmit) {
+//!         now = now.max(ends[0].next_deadline().min(ends[1].next_deadline()));
+//!     }
+//!     for (index, end) in ends.iter_mut().enumerate() {
+//!         // 2. Serve the timers.
+//!         if end.next_deadline() <= now {
+//!             end.handle_timeout(now);
+//!         }
+//!         // 3. Act on events.
+//!         while let Some(event) = end.poll_event() {
+//!             match event {
+//!                 Event::Offer { connection, .. } => {
+//!                     end.accept(now, connection, &Proposal::default())?;
+//!                 }
+//!                 Event::Connection(_) if index == 0 => {
+//!                     if end.status(client)? == Status::Connected
+//!                         && let Some(text) = unsent.take()
+//!                     {
+//!                         end.write(client, text)?;
+//!                         end.flush(client)?;
+//!                     }
+//!                 }
+//!                 Event::Connection(server) => {
+//!                     while let Ok(bytes @ [_, ..]) = end.fill_buf(server) {
+//!                         heard.extend_from_slice(bytes);
+//!                         end.consume(server, bytes.len());
+//!                     }
+//!                 }
+//!                 _ => {}
+//!             }
+//!         }
+//!         // 4. Send.
+//!         while let Some(datagrams) = end.poll_transmit(now, 16) {
+//!             wire.extend(datagrams.map(|datagram| (1 - index, datagram.to_vec())));
+//!         }
+//!     }
+//! #   assert!(now.as_nanos() < 1_000_000_000);
+//! }
+//! # Ok::<(), sheetbend_core::Error>(())
+//! ```
+//!
+//! Beside the endpoint:
+//!
+//! - [`socket::QueuePairStream`] runs a stream on an RC queue pair, which the caller posts to.
+//! - [`Blocking`] puts either kind of stream behind the `embedded-io` traits.
+//! - [`directory`] finds the port for a [`Name`], and [`locate`] the queue pair behind a port.
+//! - [`impi`] tells each process of a job where the others are.
+//! - [`wire`] has every packet's layout.
+//!
+//! # Features
+//!
+//! None is on by default. The minimum Rust version is 1.95.
+//!
+//! | Feature | What it adds |
+//! |---|---|
+//! | `defmt` | `defmt::Format` on states, events and errors. |
+//! | `express` | Quicker paths for the commonest packets and calls, for a few KiB of code. |
+//! | `key` | `Key` and `Config::key`: admission by a shared key. |
+//! | `spin` | `Shared`: one endpoint for several bare-metal cores. It needs compare-and-swap. |
 
 #![no_std]
 #![forbid(unsafe_code)]
+#![cfg_attr(not(test), warn(unused_crate_dependencies))]
 // Firmware links against a panic handler that does not exist.
 #![cfg_attr(
     not(test),

@@ -2,6 +2,7 @@
 //! with the rules that every caller must keep: those are the safety contract of each function.
 
 #![no_std]
+#![cfg_attr(not(test), warn(unused_crate_dependencies))]
 #![expect(non_camel_case_types, reason = "each name is the same in Rust and in C")]
 #![expect(missing_debug_implementations, reason = "no Rust code uses a static library")]
 #![expect(clippy::missing_safety_doc, reason = "the header states one contract for all")]

@@ -1,5 +1,7 @@
 //! The `sheetbend` command.
 
+#![cfg_attr(not(test), warn(unused_crate_dependencies))]
+
 mod arguments;
 mod bench;
 mod doctor;

@@ -17,6 +17,24 @@ const STREAM_NAME: &str = "job";
 ///
 /// A rank that is lost, or drops its `Job` without [finishing](Self::finish), becomes
 /// [`Error::Rank`] within the timeout at every rank that waits for it, or for any rank.
+///
+/// ```
+/// use sheetbend::impi::{Auth, ClientConfig, Server, ServerConfig, Thresholds};
+/// use sheetbend::{Options, Scheme};
+///
+/// // Usually `sheetbend impi -server` is the server, and each process calls `Job::join`.
+/// let server = Server::bind(([127, 0, 0, 1], 0).into(), ServerConfig::new(1, Auth::None))?;
+/// let address = server.local_addr();
+/// let serving = std::thread::spawn(|| server.run(|_| ()));
+///
+/// let config = ClientConfig::new(0, Auth::None);
+/// let job = Options::new().join(Scheme::Udp, address, config, Thresholds::default())?;
+/// job.send((job.rank() + 1) % job.size(), 7, b"token")?;
+/// assert_eq!(job.recv(None, 7, &mut [0; 16])?.len, 5);
+/// job.finish()?;
+/// serving.join().unwrap()?;
+/// # Ok::<(), sheetbend::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Job {
     rank: u32,

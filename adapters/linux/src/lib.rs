@@ -21,6 +21,20 @@
 //!
 //! An [`Endpoint`] shares one address among many streams, and adds messages and peer-to-peer
 //! connections. [`Options`] makes any of the three with other than the defaults.
+//! A [`Job`] is a set of processes that reach each other by rank, and [`remote`] reads and writes
+//! another process's memory.
+//!
+//! # Features
+//!
+//! None is on by default. The minimum Rust version is 1.95.
+//!
+//! | Feature | What it adds |
+//! |---|---|
+//! | `tokio` | The `tokio` module. |
+//! | `verbs-dlopen` | `ud://` and `rc://`. It loads libibverbs at run time, and starts without it. |
+//! | `verbs` | The same, linked against libibverbs. It cannot be built with libclang 16 or later. |
+
+#![cfg_attr(not(test), warn(unused_crate_dependencies))]
 
 mod address;
 mod capture;

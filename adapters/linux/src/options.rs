@@ -20,6 +20,19 @@ const QUEUE_PAIR_STREAM: Settings = Settings::new(32 << 10, 32, 8);
 
 /// The options for an [`Endpoint`](crate::Endpoint), a [`Listener`](crate::Listener) or a
 /// [`Stream`](crate::Stream). The defaults suit most uses.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use sheetbend::{Key, Options};
+///
+/// let key = Key::new(b"a secret of both ends").unwrap();
+/// let options = Options::new().timeout(Duration::from_secs(5)).key(key);
+/// let listener = options.listen("udp://127.0.0.1:0/private")?;
+/// assert!(options.connect(listener.local_addr()).is_ok());
+/// assert!(Options::new().connect(listener.local_addr()).is_err());
+/// # Ok::<(), sheetbend::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Options {

@@ -101,6 +101,29 @@ impl Completion {
 /// Post every [receive](Self::poll_receive) before the other end can reach the queue pair, and
 /// [start](Self::start) once it can be reached itself. After each call, post what
 /// [`Self::poll_receive`] and then [`Self::poll_send`] give.
+///
+/// ```
+/// use sheetbend_core::socket::{BufferSlot, Completion, QueuePairStream, Settings};
+///
+/// const SETTINGS: Settings = Settings::new(256, 4, 2);
+/// let mut slots = [BufferSlot::EMPTY; <QueuePairStream>::buffers(&SETTINGS)];
+/// let mut memory = [0; <QueuePairStream>::bytes(&SETTINGS)];
+/// let mut stream = QueuePairStream::new(&SETTINGS, &mut slots, &mut memory[..])?;
+/// let receives: Vec<_> = std::iter::from_fn(|| stream.poll_receive()).collect();
+/// stream.start(&SETTINGS)?;
+///
+/// stream.write(b"hello")?;
+/// stream.flush();
+/// let send = stream.poll_send().unwrap();
+///
+/// // The part of a device, whose queue pair is connected to itself.
+/// let bytes = send.offset..send.offset + send.length as usize;
+/// stream.memory_mut().copy_within(bytes, receives[0].offset);
+/// stream.handle_completion(Completion::new(receives[0].id, send.length, send.immediate));
+///
+/// assert_eq!(stream.fill_buf()?, b"hello");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct QueuePairStream<'a, M = &'a mut [u8]> {
     /// The ring of send buffers, then the receive buffers.
     slots: &'a mut [BufferSlot],

@@ -10,3 +10,7 @@ pub(super) const LINK_LAYER_ETHERNET: u8 = 2;
 
 /// What precedes the payload in a UD receive buffer.
 pub(super) const GRH_SIZE: usize = 40;
+
+// A build with both features uses the other binding.
+#[cfg(all(feature = "verbs", feature = "verbs-dlopen"))]
+use rdma_sys as _;
