@@ -57,7 +57,7 @@ impl Connection {
 
     /// Waits for the handshake, which has its own deadline.
     pub(crate) fn into_stream(self) -> Result<Stream, Error> {
-        self.wait(Topic::Connection, None, |state, id| state.poll_connected(id))?;
+        self.wait(Topic::Connection, None, |state, id| state.core.poll_connected(id))?;
         Stream::new(self)
     }
 }
@@ -224,7 +224,7 @@ impl Connecting {
             }
         }
         let is_over = |it: &mut Connection| {
-            it.endpoint.driver().with(|state| state.poll_connected(it.id))
+            it.endpoint.driver().with(|state| state.core.poll_connected(it.id))
                 != Err(sheetbend_core::Error::WouldBlock)
         };
         self.connection.take_if(is_over).map(Connection::into_stream).transpose()

@@ -61,8 +61,8 @@ pub struct RankMessage {
 
 impl Options {
     /// Joins the job of the IMPI server at `server`, and returns once every rank has.
-    /// [`Self::from`] chooses the address to advertise; by default it is the one that reaches the
-    /// server.
+    /// [`Self::local_ip`] chooses the address to advertise; by default it is the one that reaches
+    /// the server.
     pub fn join(
         &self,
         scheme: Scheme,
@@ -105,9 +105,9 @@ fn contact_of(endpoint: &Endpoint) -> Contact {
         Carrier::Ud(ud, _) => ud.own_route(),
     });
     let carrier = match endpoint.local_addr().scheme() {
-        Scheme::Udp => 1,
-        Scheme::Ud => 2,
-        Scheme::Rc => 3,
+        Scheme::Udp => Contact::UDP,
+        Scheme::Ud => Contact::UD,
+        Scheme::Rc => Contact::RC,
     };
     Contact { carrier, address }
 }

@@ -277,7 +277,7 @@ impl Peer {
     /// Waits for the handshake.
     pub(crate) fn join(&self, deadline: Instant) -> Result<(), Error> {
         let timeout = (deadline != Instant::NEVER).then(|| (deadline - poll::now()).into());
-        let outcome = self.wait(timeout, |state| self.poll_joined(state));
+        let outcome = self.wait(timeout, |state| state.core.poll_joined(self.id));
         outcome.map_err(|error| {
             if matches!(error, Error::TimedOut) {
                 Error::Peer(Departure::Unanswered)
@@ -285,10 +285,6 @@ impl Peer {
                 error
             }
         })
-    }
-
-    pub(crate) fn poll_joined(&self, state: &State) -> Attempted<()> {
-        state.core.poll_joined(self.id)
     }
 
     #[inline]

@@ -184,6 +184,15 @@ impl<M: Memory> Endpoint<'_, M> {
         })
     }
 
+    /// Succeeds once a connection has been made, whatever has become of it since.
+    pub fn poll_connected(&self, connection: ConnectionId) -> Result<(), Error> {
+        match self.status(connection)? {
+            Status::Connected | Status::Broken(_) => Ok(()),
+            Status::Failed(failure) => Err(failure.into()),
+            _ => Err(Error::WouldBlock),
+        }
+    }
+
     /// What is known about the other end.
     pub fn connection_info(&self, connection: ConnectionId) -> Result<ConnectionInfo, Error> {
         let slot = self.connections.resolve(connection)?;

@@ -13,13 +13,20 @@ const MARKER: u64 = b'S' as u64;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Contact {
-    /// Ranks can talk only if this is equal: 1 for UDP, 2 for UD, 3 for RC beside UDP.
+    /// Ranks can talk only if this is equal. It is one of the constants here, or a later release's.
     pub carrier: u8,
     /// Its endpoint.
     pub address: Address,
 }
 
 impl Contact {
+    /// The carrier for UDP.
+    pub const UDP: u8 = 1;
+    /// The carrier for a UD queue pair.
+    pub const UD: u8 = 2;
+    /// The carrier for RC queue pairs beside UDP.
+    pub const RC: u8 = 3;
+
     /// The process to offer.
     pub fn to_process(self) -> Process {
         let Address { host, port, link, .. } = self.address;

@@ -30,6 +30,13 @@ impl Filter {
     pub const fn new(peer: Option<PeerId>, tag: Option<u64>) -> Self {
         Self { peer, tag }
     }
+
+    /// Whether a receive with this filter would take that message.
+    #[inline]
+    pub fn matches(&self, envelope: &Envelope) -> bool {
+        self.peer.is_none_or(|peer| peer == envelope.peer)
+            && self.tag.is_none_or(|tag| tag == envelope.tag)
+    }
 }
 
 /// What a message is, apart from its bytes.

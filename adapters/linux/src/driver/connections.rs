@@ -124,15 +124,6 @@ impl State {
         Ok(connection)
     }
 
-    /// Succeeds once a connection has been made, whatever has become of it since.
-    pub(crate) fn poll_connected(&self, connection: ConnectionId) -> Attempted<()> {
-        match self.core.status(connection)? {
-            Status::Connected | Status::Broken(_) => Ok(()),
-            Status::Failed(failure) => Err(failure.into()),
-            _ => Err(CoreError::WouldBlock),
-        }
-    }
-
     fn open_queue_pair(
         &mut self,
         remote: &sheetbend_core::Address,
@@ -229,7 +220,7 @@ impl State {
     }
 
     fn follow_on_porch(&mut self, listener: ListenerId, connection: ConnectionId) {
-        match (self.poll_connected(connection), self.porch(listener)) {
+        match (self.core.poll_connected(connection), self.porch(listener)) {
             (Err(CoreError::WouldBlock), Some(_)) => {}
             (Ok(()), Some(porch)) => {
                 porch.waiting.push_back(connection);

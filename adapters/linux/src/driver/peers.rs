@@ -117,10 +117,9 @@ impl State {
     ) -> Attempted<Result<Arrival, Error>> {
         let too_small =
             |it: Envelope| Ok(Err(Error::BufferTooSmall { needed: it.len, tag: it.tag }));
-        let is_meant = |Envelope { peer, tag, .. }: Envelope| {
-            filter.peer.is_none_or(|it| it == peer) && filter.tag.is_none_or(|it| it == tag)
-        };
-        if let Some(position) = self.set_aside.iter().position(|(it, _)| is_meant(it.envelope)) {
+        if let Some(position) =
+            self.set_aside.iter().position(|(it, _)| filter.matches(&it.envelope))
+        {
             let (arrival, bytes) = &self.set_aside[position];
             let Some(room) = buffer.get_mut(..bytes.len()) else {
                 return too_small(arrival.envelope);

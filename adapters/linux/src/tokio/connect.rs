@@ -63,7 +63,7 @@ impl Endpoint {
         let deadline = poll::after(Some(self.0.0.options.timeout));
         let connection =
             self.0.search(address, deadline, |it| self.0.start(&it, &address.name, None))?;
-        connection.until(|state, id| state.poll_connected(id)).await?;
+        connection.until(|state, id| state.core.poll_connected(id)).await?;
         crate::Stream::new(connection).map(Stream::from)
     }
 }

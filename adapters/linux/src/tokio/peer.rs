@@ -33,7 +33,7 @@ impl Endpoint {
             return outcome.map(Peer);
         }
         let peer = Peer(self.0.find(&address, |address, _| self.0.dial(address))?.0);
-        peer.until(|state| peer.0.poll_joined(state)).await?;
+        peer.until(|state| state.core.poll_joined(peer.0.id)).await?;
         Ok(peer)
     }
 
