@@ -6,6 +6,7 @@ mod conformance;
 mod congestion;
 mod connections;
 mod discovery;
+mod express;
 mod forgery;
 mod limits;
 mod messages;

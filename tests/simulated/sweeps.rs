@@ -29,6 +29,11 @@ fn an_admitted_peer_can_harm_only_itself() {
 }
 
 #[test]
+fn the_express_paths_treat_an_intruder_as_the_general_ones_do() {
+    check("intruder", 300, intruder::run_twice);
+}
+
+#[test]
 fn any_order_of_completions_keeps_the_promises() {
     check("completions", 3000, completions::run);
 }

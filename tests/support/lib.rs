@@ -8,6 +8,7 @@ pub mod intruder;
 pub mod job;
 mod mishaps;
 pub mod parsers;
+mod paths;
 mod pattern;
 mod post;
 pub mod scenarios;
@@ -16,5 +17,6 @@ pub mod schedule;
 
 pub use choices::{Choices, sweep};
 pub use mishaps::{MISHAPS, befall_each};
+pub use paths::{Watch, compare_paths};
 pub use pattern::{Flow, all_of, pattern};
 pub use scene::{End, Scene, name, scene, seconds, small};

@@ -9,7 +9,7 @@ use sheetbend_core::{
 use sheetbend_sim::{Link, NodeId};
 
 pub use self::forger::{Forger, request, terms};
-use crate::{Choices, Scene, name, scene, seconds, small};
+use crate::{Choices, Scene, Watch, compare_paths, name, scene, seconds, small};
 
 /// The application of the endpoint under attack.
 struct Victim {
@@ -21,9 +21,19 @@ struct Victim {
 }
 
 /// Plays the packets and calls that `choices` spell.
-pub fn run(mut choices: Choices<'_>) {
+pub fn run(choices: Choices<'_>) {
+    play(choices, true, &mut |_, _| {});
+}
+
+/// Plays them with and without the express paths. After each step, the states must be the same.
+pub fn run_twice(Choices(bytes): Choices<'_>) {
+    compare_paths(|express, watch| play(Choices(bytes), express, watch));
+}
+
+fn play(mut choices: Choices<'_>, express: bool, watch: Watch<'_>) {
     scene(0, |s| {
         let mut config = small();
+        config.express = express;
         (config.mtu, config.stream) = (256, choices.settings(256));
         (config.reorder_buffers, config.transfers) = (4, choices.pick(&[1, 5]));
         let [node, honest, intruder] = [(); 3].map(|()| s.add(&config, Link::DATACENTRE));
@@ -45,6 +55,7 @@ pub fn run(mut choices: Choices<'_>) {
                 _ => s.pass(Duration::from_micros(choices.pick(&[100, 1000, 100_000]))),
             }
             victim.take_offers(s, Duration::from_micros(2));
+            watch(s, &[node]);
         }
 
         s.exchange(bystander, (3000, 3000));

@@ -7,14 +7,12 @@
 mod mail;
 mod streams;
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-
 use sheetbend_core::{Config, Duration, Event, Key, PeerId};
 use sheetbend_sim::{Link, NodeId, Simulation, simulate};
 
 use self::mail::Mail;
 use self::streams::Streams;
-use crate::{Choices, name, seconds};
+use crate::{Choices, Watch, compare_paths, name, seconds};
 
 /// The endpoints, and whether anything has been done that may cost them their peer.
 struct World<'s, 'a> {
@@ -31,30 +29,15 @@ struct Run<'s, 'a> {
 
 /// Plays the schedule that `choices` spell, and panics if a promise is broken.
 pub fn run(choices: Choices<'_>) {
-    play(choices, true, |_| {});
+    play(choices, true, &mut |_, _| {});
 }
 
 /// Plays it with and without the express paths. After each step, the states must be the same.
 pub fn run_twice(Choices(bytes): Choices<'_>) {
-    let [general, express] = [false, true].map(|express| {
-        let mut states = Vec::new();
-        play(Choices(bytes), express, |World { sim, nodes, .. }| {
-            let state = |node: NodeId| {
-                let hasher = BuildHasherDefault::<DefaultHasher>::default();
-                (hasher.hash_one(&sim[node]), *sim[node].counters())
-            };
-            states.push(nodes.map(state));
-        });
-        states
-    });
-    assert_eq!(
-        general.iter().zip(&express).position(|(a, b)| a != b),
-        None,
-        "the step that differs"
-    );
+    compare_paths(|express, watch| play(Choices(bytes), express, watch));
 }
 
-fn play(mut choices: Choices<'_>, express: bool, mut watch: impl FnMut(&World<'_, '_>)) {
+fn play(mut choices: Choices<'_>, express: bool, watch: Watch<'_>) {
     simulate(choices.below(1 << 16) as u64, |sim| {
         let key = choices.one_in(8).then(|| Key::new(b"schedule").unwrap());
         let nodes = [(); 2].map(|()| {
@@ -70,10 +53,10 @@ fn play(mut choices: Choices<'_>, express: bool, mut watch: impl FnMut(&World<'_
         let mut run = Run { world, streams: Streams::default(), mail: Mail::default() };
         while !choices.is_empty() {
             run.act(&mut choices, may_disturb);
-            watch(&run.world);
+            watch(run.world.sim, &nodes);
         }
         run.wind_down();
-        watch(&run.world);
+        watch(run.world.sim, &nodes);
     });
 }
 
@@ -112,7 +95,8 @@ impl Run<'_, '_> {
             0..4 => self.streams.open(&mut self.world, side, choices),
             4..26 => self.streams.act(&mut self.world, choices),
             26..42 => self.mail.act(&mut self.world, side, choices),
-            42..61 => self.pass(Duration::from_micros(choices.pick(&[1, 30, 100, 400, 5000]))),
+            42..46 => self.converse(side, choices),
+            46..61 => self.pass(Duration::from_micros(choices.pick(&[1, 30, 100, 400, 5000]))),
             61 if choices.one_in(4) => {
                 self.streams.excuse_pending();
                 self.pass(seconds(choices.pick(&[1, 3, 12])));
@@ -120,6 +104,16 @@ impl Run<'_, '_> {
             }
             62 if may_disturb => self.disturb(side, choices),
             _ => *self.world.sim.link(self.world.nodes[side]) = link(choices),
+        }
+    }
+
+    /// Short questions and answers, as the express paths expect. Single calls seldom add up to them.
+    fn converse(&mut self, first: usize, choices: &mut Choices<'_>) {
+        let Some(account) = self.streams.pick_account(choices) else { return };
+        let (length, pause) = (1 + choices.below(99), choices.pick(&[30, 100, 1000]));
+        for turn in 0..choices.below(8) {
+            self.streams.answer(&mut self.world, account, (first + turn) % 2, length);
+            self.pass(Duration::from_micros(pause));
         }
     }
 

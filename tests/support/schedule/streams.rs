@@ -1,11 +1,12 @@
 //! The streams of a schedule, and the account of their bytes.
 
 use sheetbend_core::{
-    Attempt, ConnectionId, Duration, Error, Failure, Name, Proposal, Refusal, Status,
+    Attempt, ConnectionId, Name, Duration, Error, Failure, Proposal, Refusal, Reliability,
+    Status,
 };
 
 use super::World;
-use crate::{Choices, name, pattern};
+use crate::{Choices, all_of, name, pattern};
 
 /// One direction of a stream.
 #[derive(Clone, Copy, Debug, Default)]
@@ -51,6 +52,7 @@ impl Streams {
         let target = if is_peer_to_peer { own_name.clone() } else { name("service") };
         let mut attempt = Attempt::new(world.sim.address(world.nodes[1 - side]), target);
         (attempt.own_name, attempt.is_peer_to_peer) = (own_name, is_peer_to_peer);
+        attempt.proposal = proposal(account);
         if choices.one_in(8) {
             attempt.timeout = Some(Duration::from_micros(choices.below(256) as u64 * 4));
             self.accounts[account].is_excused = true;
@@ -95,7 +97,8 @@ impl Streams {
         let Handle { account, side, id } = handle;
         let node = world.nodes[side];
         let outcome = self.admit(world, handle).and_then(|()| match choices.below(32) {
-            0..13 => self.write(world, handle, choices.below(3000)),
+            0..10 => self.write(world, handle, choices.below(3000)),
+            10..13 => self.write_in_place(world, handle, choices.pick(&[0, 1, 60, 3000])),
             13..25 => self.read(world, handle, 1 + choices.below(3000)).map(drop),
             25..30 => world.sim[node].flush(id),
             30 => self.finish(world, handle),
@@ -111,6 +114,22 @@ impl Streams {
             }
             self.handles.retain(|it| (it.side, it.id) != (side, id));
         }
+    }
+
+    pub(super) fn pick_account(&self, choices: &mut Choices<'_>) -> Option<usize> {
+        self.handles.get(choices.below(self.handles.len())).map(|handle| handle.account)
+    }
+
+    /// Has one side read what is there, and send `length` bytes at once.
+    pub(super) fn answer(&mut self, world: &mut World, account: usize, side: usize, length: usize) {
+        let found = self.handles.iter().find(|it| (it.account, it.side) == (account, side));
+        let Some(&handle) = found else { return };
+        let outcome = self.admit(world, handle).and_then(|()| {
+            let read = self.read(world, handle, 4096).map(drop);
+            let written = self.write(world, handle, length);
+            all_of([read, written, world.sim[world.nodes[side]].flush(handle.id)])
+        });
+        self.judge(world, handle, outcome);
     }
 
     /// Takes one handle, or all, as far towards its end as it will go.
@@ -133,7 +152,7 @@ impl Streams {
         let (node, id) = (world.nodes[handle.side], handle.id);
         let now = world.sim.clock(node);
         match world.sim[node].status(id).unwrap() {
-            Status::Offered => world.sim[node].accept(now, id, &Proposal::default()).unwrap(),
+            Status::Offered => world.sim[node].accept(now, id, &proposal(handle.account)).unwrap(),
             Status::Failed(failure) => return Err(failure.into()),
             Status::Connecting => {}
             _ => {
@@ -151,6 +170,25 @@ impl Streams {
             Err(Error::Finished) => assert!(direction.is_finished),
             outcome => direction.written += outcome?,
         }
+        Ok(())
+    }
+
+    fn write_in_place(
+        &mut self,
+        world: &mut World,
+        handle: Handle,
+        most: usize,
+    ) -> Result<(), Error> {
+        let direction = &mut self.accounts[handle.account].directions[handle.side];
+        let endpoint = &mut world.sim[world.nodes[handle.side]];
+        let room = match endpoint.reserve(handle.id) {
+            Err(Error::Finished) if direction.is_finished => return Ok(()),
+            room => room?,
+        };
+        let bytes = contents(handle.account, handle.side, direction.written, most.min(room.len()));
+        room[..bytes.len()].copy_from_slice(&bytes);
+        direction.written += bytes.len();
+        endpoint.commit(handle.id, bytes.len()).unwrap();
         Ok(())
     }
 
@@ -199,6 +237,16 @@ impl Streams {
         world.sim[world.nodes[handle.side]].close(handle.id);
         self.handles.retain(|it| (it.side, it.id) != (handle.side, handle.id));
     }
+}
+
+/// Streams differ in the attributes that change their frames.
+fn proposal(account: usize) -> Proposal {
+    let mut proposal = Proposal::default();
+    proposal.attributes.qos = [0, 0x28][account % 2];
+    if account % 3 == 2 {
+        proposal.attributes.reliability = Reliability::Reception;
+    }
+    proposal
 }
 
 fn contents(account: usize, writer: usize, offset: usize, length: usize) -> Vec<u8> {
