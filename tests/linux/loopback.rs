@@ -92,6 +92,39 @@ fn late_copies_of_the_handshake_and_impossible_acknowledgements_change_nothing()
 }
 
 #[test]
+fn packets_from_an_earlier_session_are_counted_and_change_nothing() {
+    let (endpoint, listener) = (RIG.bind(1, &RIG.options()), RIG.listen(&RIG.options()));
+    let (is_later, mut stale) = (Arc::new(AtomicBool::new(false)), Vec::new());
+    let replays = is_later.clone();
+    let address = relay(&listener, move |datagram| {
+        let mut datagrams = Vec::new();
+        if [Kind::STREAM, Kind::ACK].contains(&Kind(datagram[0])) {
+            match replays.load(Ordering::Relaxed) {
+                true => datagrams.clone_from(&stale),
+                false => stale.push(datagram.to_vec()),
+            }
+        }
+        datagrams.push(datagram.to_vec());
+        datagrams
+    });
+    let strangers = || listener.endpoint().counters().discarded(Discard::Stranger);
+    let session = |offset| {
+        let (mut client, bytes) = (endpoint.connect(&address).unwrap(), pattern(offset, 5000));
+        let (mut server, peer) = (listener.accept().unwrap().0, client.peer().unwrap());
+        let (before, mut received) = (strangers(), Vec::new());
+        let send = || client.write_all(&bytes).and_then(|()| Ok(client.close()?)).unwrap();
+        both(send, || drop((server.read_to_end(&mut received).unwrap(), server)));
+        assert!(received == bytes);
+        peer.release();
+        eventually(|| endpoint.usage().peers + listener.endpoint().usage().peers == 0);
+        strangers() - before
+    };
+    session(0);
+    is_later.store(true, Ordering::Relaxed);
+    assert!(session(7) > 0);
+}
+
+#[test]
 fn losing_any_one_closing_packet_loses_no_byte() {
     for lost in 0..8 {
         let (listener, mut closing) = (RIG.listen(&RIG.options()), 0);
@@ -189,4 +222,14 @@ fn a_buffer_gives_no_reference_that_a_device_could_break() {
     drop(target);
     assert!(buffer.bytes_mut().is_ok());
     assert_eq!(buffer.source(..9).unwrap_err().kind(), ErrorKind::InvalidInput);
+}
+
+/// A page that is registered vanishes from a forked child, with whatever else is on it.
+#[test]
+fn buffers_share_no_page_with_the_heap_or_each_other() {
+    // SAFETY: It only reads a constant.
+    let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+    for buffer in [1, 8, page + 1].map(|size| Buffer::new(size).unwrap()) {
+        assert_eq!(buffer.bytes().unwrap().as_ptr().addr() % page, 0);
+    }
 }

@@ -176,6 +176,34 @@ fn a_restarted_sender_is_not_taken_for_a_duplicate() {
     });
 }
 
+/// Every session starts at the same sequence number, so only the token tells these apart.
+#[test]
+fn acknowledgements_from_an_earlier_session_confirm_nothing() {
+    scene(1, |s| {
+        let (a, b) = s.pair(&small(), Link::DATACENTRE);
+        let (peer, _) = s.join(a, b);
+        s.start_capture();
+        s.convey((a, peer), b, b"first");
+        s.pass(Duration::from_millis(5));
+        let to_a = s.address(a);
+        let stale: Vec<_> = s.captured().iter().filter(|it| it.to == to_a).cloned().collect();
+        s[a].release(peer);
+        assert_eq!([s.departure(a), s.departure(b)], [Departure::Released, Departure::Ended]);
+
+        let (peer, _) = s.join(a, b);
+        s.set_cut(a, b, true);
+        let Sent::Queued(ticket) = s.post(a, peer, 0, b"second") else { panic!() };
+        let before = s.discarded(a, Discard::Stranger);
+        stale.iter().for_each(|it| s.inject(it.from, it.to, &it.bytes));
+        s.pass(Duration::from_millis(5));
+        assert!(!stale.is_empty());
+        assert_eq!(s.discarded(a, Discard::Stranger) - before, stale.len() as u64);
+        assert_eq!(s[a].poll_ticket(ticket), Err(Error::WouldBlock));
+        s.set_cut(a, b, false);
+        assert_eq!(s.wait(|s| s[a].poll_ticket(ticket)), Ok(()));
+    });
+}
+
 #[test]
 fn a_ticket_reports_the_loss_of_its_peer() {
     scene(1, |s| {
@@ -253,16 +281,20 @@ fn datagrams_fit_the_smaller_end_and_carry_no_padding() {
 
 #[test]
 fn a_path_that_drops_large_datagrams_is_named_within_the_timeout() {
-    scene(1, |s| {
-        let (a, b) = s.pair(&small(), Link::DATACENTRE.with_mtu(600));
-        let (near, far) = s.connect(a, b);
-        let (start, mut flow) = (s.now(), Flow::new(100_000));
-        let error = s.wait(|s| flow.pump(&mut s[a], near.1)).unwrap_err();
-        assert_eq!(error, Failure::Peer(Departure::Stalled).into());
-        assert!(error.to_string().contains("lower the MTU"));
-        assert!(s.now() - start <= Duration::from_millis(10_001));
-        assert!(s.wait(|s| s[b].read(far.1, &mut [0])).is_err());
-    });
+    // The stamp of the last progress wraps at 2^52 ns.
+    for clock in [0, (1 << 52) - (1 << 32)] {
+        scene(1, |s| {
+            let (a, b) = s.pair(&small(), Link::DATACENTRE.with_mtu(600));
+            s.jump_clock(a, clock);
+            let (near, far) = s.connect(a, b);
+            let (start, mut flow) = (s.now(), Flow::new(100_000));
+            let error = s.wait(|s| flow.pump(&mut s[a], near.1)).unwrap_err();
+            assert_eq!(error, Failure::Peer(Departure::Stalled).into());
+            assert!(error.to_string().contains("lower the MTU"));
+            assert!((seconds(10)..=Duration::from_millis(10_001)).contains(&(s.now() - start)));
+            assert!(s.wait(|s| s[b].read(far.1, &mut [0])).is_err());
+        });
+    }
 }
 
 #[test]

@@ -134,6 +134,73 @@ fn the_transports_own_buffers_and_vectored_writes_carry_the_same_bytes() {
 }
 
 #[test]
+fn a_batch_in_place_ends_at_the_first_buffer_that_is_not_used_up() {
+    let (client, server) = RIG.pair(&small());
+    let (bytes, mut rooms) = (pattern(0, 2 * 512 + 100), Vec::new());
+    let mut rest = &bytes[..];
+    let written = client.write_with(|room| {
+        rooms.push(room.len());
+        rest.read(room).unwrap()
+    });
+    assert_eq!((written.unwrap(), &rooms[..]), (bytes.len(), &[512; 3][..]));
+    assert_eq!(client.write_with(|_| 0).unwrap(), 0);
+    client.shutdown(Shutdown::Write).unwrap();
+    assert_eq!(client.write_with(|_| unreachable!()).unwrap_err().kind(), ErrorKind::BrokenPipe);
+
+    assert_eq!(server.read_with(|_| 0).unwrap(), 0);
+    let (mut received, mut pieces) = (Vec::<u8>::new(), Vec::new());
+    loop {
+        let (before, mut has_left_some) = (received.len(), false);
+        let taken = server.read_with(|piece| {
+            assert!(!has_left_some, "it was called again");
+            let length = pieces.push_mut(piece.len()).to_owned().min(300);
+            received.extend(&piece[..length]);
+            has_left_some = length < piece.len();
+            length
+        });
+        assert_eq!(taken.unwrap(), received.len() - before);
+        if received.len() == before {
+            break;
+        }
+    }
+    assert!(received == bytes);
+    assert_eq!(pieces, [512, 212, 512, 212, 100]);
+    assert_eq!(server.read_with(|_| unreachable!()).unwrap(), 0);
+    assert_eq!([client.info().bytes_written, server.info().bytes_read], [bytes.len() as u64; 2]);
+}
+
+#[test]
+fn a_batch_in_place_counts_no_more_than_it_was_given_and_waits_only_for_its_first_buffer() {
+    let (client, server) = RIG.pair(&small());
+    let bytes = pattern(0, 100 * 512);
+    let mut rest = &bytes[..];
+    let mut write =
+        || client.write_with(|room| rest.read_exact(room).map_or(0, |()| usize::MAX)).unwrap();
+    let mut written = write();
+    assert_eq!(written, 8 * 512);
+    let send = || {
+        while written < bytes.len() {
+            written += write();
+        }
+        client.shutdown(Shutdown::Write).unwrap();
+    };
+    let receive = || {
+        let (mut received, mut total) = (Vec::<u8>::new(), 0);
+        let mut take = |piece: &[u8]| {
+            received.extend(piece);
+            piece.len() + 1
+        };
+        while let length @ 1.. = server.read_with(&mut take).unwrap() {
+            total += length;
+        }
+        (total, received)
+    };
+    let (total, received) = both(send, receive).1;
+    assert!(received == bytes);
+    assert_eq!([written, total], [bytes.len(); 2]);
+}
+
+#[test]
 fn the_embedded_traits_report_readiness() {
     use embedded_io::{ReadReady, WriteReady};
     let (mut client, mut server) = RIG.pair(&small());

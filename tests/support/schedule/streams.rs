@@ -1,8 +1,7 @@
 //! The streams of a schedule, and the account of their bytes.
 
 use sheetbend_core::{
-    Attempt, ConnectionId, Name, Duration, Error, Failure, Proposal, Refusal, Reliability,
-    Status,
+    Attempt, ConnectionId, Duration, Error, Failure, Name, Proposal, Refusal, Reliability, Status,
 };
 
 use super::World;
