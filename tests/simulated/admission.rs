@@ -254,6 +254,45 @@ fn both_ends_may_dial_at_once_through_any_one_mishap() {
     });
 }
 
+/// After a restart, both can be in flight from a slot that the other end has since given up.
+#[test]
+fn neither_a_late_greeting_nor_a_welcome_older_than_one_ends_a_dial() {
+    for dials_first in [true, false] {
+        scene(1, |s| {
+            let node = s.add(&small(), Link::DATACENTRE);
+            let greet = |s: &mut Scene<'_, '_>| {
+                let greeting = proven(s, node, 1);
+                assert_eq!(answer(s, node, 1, &greeting), Kind::WELCOME);
+            };
+            let has_joined = |s: &mut Scene<'_, '_>| {
+                s.pass(Duration::from_micros(10));
+                !s.log.is_empty()
+            };
+            if !dials_first {
+                greet(s);
+            }
+            s.start_capture();
+            let now = s.clock(node);
+            s[node].dial(now, stranger(1)).unwrap();
+            assert!(!has_joined(s));
+            let Ok(Packet::Handshake(&own)) = Packet::parse(&s.captured()[0].bytes) else {
+                panic!("it sent no greeting")
+            };
+            let preamble = Preamble::new(Kind::WELCOME);
+            let welcome = Handshake { preamble, to: own.from, nonce: own.nonce, ..hello(1) };
+            if dials_first {
+                greet(s);
+                let mut older = welcome;
+                older.from.token += 1;
+                ask(s, node, stranger(1), &older);
+                assert!(!has_joined(s));
+            }
+            ask(s, node, stranger(1), &welcome);
+            assert!(has_joined(s) && !s.has_departure());
+        });
+    }
+}
+
 #[test]
 fn a_client_that_is_evicted_before_it_is_heard_still_connects() {
     let mut single = small();

@@ -30,7 +30,7 @@ impl<'d> Inbound<'d> {
 }
 
 impl<M: Memory> Peers<'_, M> {
-    /// The established peer that `datagram` is from, with its header and body.
+    /// The peer whose route `datagram` quotes, with its header and body.
     #[inline]
     pub(crate) fn sender_of<'d>(
         &self,
@@ -41,7 +41,8 @@ impl<M: Memory> Peers<'_, M> {
         let index = header.route.slot.get();
         let slot = self.slot(index)?;
         (slot.route.token == header.route.token
-            && slot.phase.is_established()
+            && slot.phase.is_live()
+            && slot.has_route()
             && (header.kind.is_frame() || header.kind.is_routed() && header.kind != Kind::RESET)
             && slot.address.matches(from))
         .then_some((index, header, body))
@@ -54,7 +55,7 @@ impl<M: Memory> Peers<'_, M> {
         header: &Header,
         body: &'d [u8],
     ) -> Result<&'d [Range], Discard> {
-        if self.slot(index).is_some_and(|slot| matches!(slot.phase, Phase::Unconfirmed)) {
+        if self.slot(index).is_some_and(|slot| !matches!(slot.phase, Phase::Open)) {
             self.apply(index, Input::Heard);
         }
         let ranges = if header.kind == Kind::ACK { elements(body) } else { &[] };

@@ -36,9 +36,11 @@ impl<M: Memory> Peers<'_, M> {
             return self.handle_hello(from, packet);
         }
         let index = packet.to.slot.get();
-        let slot = self
-            .slot_with(packet.to, from)
-            .filter(|_| packet.nonce.get() == self.draw(Purpose::Nonce, index));
+        // When two greetings cross, the welcome has the old nonce, but the route that is known.
+        let slot = self.slot_with(packet.to, from).filter(|slot| {
+            packet.nonce.get() == self.nonce(index)
+                || slot.has_route() && slot.route == self.pair(index, packet.from)
+        });
         if !slot.ok_or(Discard::Stranger)?.phase.is_dialing() {
             return Err(Discard::Duplicate);
         }
@@ -73,9 +75,8 @@ impl<M: Memory> Peers<'_, M> {
         let (is_self, is_dialing) =
             slot.map_or((false, false), |it| (it.is_self, it.phase.is_dialing()));
         let is_repeat = slot.is_some_and(|slot| {
-            !is_dialing
-                && (slot.incarnation, slot.route)
-                    == (hello.incarnation.get(), self.pair(index, hello.from))
+            (slot.incarnation, slot.route)
+                == (hello.incarnation.get(), self.pair(index, hello.from))
         });
         if !is_repeat && !self.has_good_cookie(from, hello) {
             if hello.cookie != Cookie::new_zeroed() {
@@ -129,13 +130,13 @@ impl<M: Memory> Peers<'_, M> {
         *admissions = admissions.wrapping_add(1);
         let route = self.pair(index, packet.from);
         let slot = self.slots.get_mut(index as usize)?;
-        (slot.address, slot.route, slot.heard_at) = (*from, route, self.now);
+        (slot.address, slot.route) = (*from, route);
         (slot.incarnation, slot.alias) = (packet.incarnation.get(), packet.alias.get());
         slot.mtu = self.config.mtu.min(packet.mtu.get());
         slot.message_frames = self.config.message_frames.min(packet.message_frames.get());
         if matches!(input, Input::Welcomed) {
             // Until the other end hears something, it may evict this one.
-            slot.receiver.owed = Owed::Now;
+            (slot.receiver.owed, slot.heard_at) = (Owed::Now, self.now);
         }
         self.apply(index, input).map(drop)
     }
@@ -143,7 +144,7 @@ impl<M: Memory> Peers<'_, M> {
     pub(super) fn hello(&mut self, index: u32, cookie: &Cookie) -> usize {
         let mut packet = Handshake::new_zeroed();
         (packet.preamble, packet.cookie) = (Preamble::new(Kind::HELLO), *cookie);
-        packet.nonce = self.draw(Purpose::Nonce, index).into();
+        packet.nonce = self.nonce(index).into();
         self.introduce(index, &mut packet)
     }
 
@@ -164,6 +165,12 @@ impl<M: Memory> Peers<'_, M> {
     fn draw(&self, purpose: Purpose, index: u32) -> u64 {
         let generation = self.slot(index).map_or(0, |slot| slot.generation);
         self.secret.derive(purpose, &[[index, generation].as_bytes()])
+    }
+
+    /// It changes when the slot welcomes a greeting, so that an older welcome cannot undo that.
+    fn nonce(&self, index: u32) -> u64 {
+        let token = self.slot(index).map_or(0, |slot| slot.route.token.get());
+        self.draw(Purpose::Nonce, index) ^ u64::from(token)
     }
 
     /// What the peer must quote in the handshake.

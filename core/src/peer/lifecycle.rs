@@ -121,10 +121,10 @@ impl Phase {
     pub(super) fn step(self, input: Input) -> Self {
         use {Input::*, Phase::*};
         match (self, input) {
-            (Free, Dial) => Dialing,
+            (Free | Unconfirmed, Dial) => Dialing,
             (Free, Greeted) => Unconfirmed,
-            // When both dial at once, each takes the other's greeting for its welcome.
-            (Dialing, Greeted | Welcomed) | (Unconfirmed, Dial | Heard) => Open,
+            // A greeting opens nothing, since it may be from a slot that has gone.
+            (Dialing, Welcomed) | (Dialing | Unconfirmed, Heard) => Open,
             (Open, Release) => Ending,
             (Unconfirmed, Release | Depart(_)) => Free,
             (Dialing, Release) => Gone(Departure::Released),

@@ -76,6 +76,12 @@ impl PeerSlot {
         self
     }
 
+    /// A slot that is dialling has one only if it has welcomed a greeting.
+    #[inline]
+    pub(super) fn has_route(&self) -> bool {
+        self.mtu != 0
+    }
+
     /// A header with this endpoint's acknowledgement in it.
     #[cfg_attr(feature = "express", inline(always))]
     pub(super) fn header(&self, kind: Kind, now: Instant) -> Header {
