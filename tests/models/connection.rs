@@ -14,7 +14,7 @@ use zerocopy::FromZeros;
 
 use crate::machine::{Application, State, address};
 use crate::network::{Budget, Network, Specification};
-use crate::{explore, is_full};
+use crate::{bound, explore};
 
 /// The number is a position among the handles held.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -251,7 +251,7 @@ const SERVED: [Role; 2] = [Role::Client, Role::Server];
 #[test]
 fn a_client_and_a_server_give_up_at_any_point() {
     check(SERVED, [(2, 1, 1), (0, 0, 1)], 0, 0);
-    if is_full() {
+    if bound([false, true, true]) {
         check(SERVED, [(2, 1, 2), (0, 0, 2)], 0, 0);
         check(SERVED, [(1, 1, 1), (0, 0, 1)], 1, 1);
     }
@@ -260,7 +260,7 @@ fn a_client_and_a_server_give_up_at_any_point() {
 #[test]
 fn peers_give_up_at_any_point() {
     check([Role::Peer; 2], [(1, 1, 1); 2], 0, 0);
-    if is_full() {
+    if bound([false, true, true]) {
         check([Role::Peer; 2], [(2, 1, 1); 2], 0, 0);
         check([Role::Peer; 2], [(1, 1, 0); 2], 1, 1);
     }

@@ -1,6 +1,7 @@
 //! Exhaustive checks of the core's own code, at small bounds.
 //!
-//! `SHEETBEND_MODELS=full` raises the bounds. Run with `--nocapture` for the numbers of states.
+//! `SHEETBEND_MODELS=large` raises the bounds, and `full` takes the socket's window to 4 as well.
+//! Run with `--nocapture` for the numbers of states.
 
 mod connection;
 mod machine;
@@ -13,8 +14,14 @@ use std::hash::Hash;
 
 use stateright::{Checker, Model};
 
-fn is_full() -> bool {
-    std::env::var_os("SHEETBEND_MODELS").is_some_and(|it| it == "full")
+/// One of three bounds: for `cargo test`, `large` and `full`.
+fn bound<T>([quick, large, full]: [T; 3]) -> T {
+    match std::env::var("SHEETBEND_MODELS").as_deref() {
+        Err(_) => quick,
+        Ok("large") => large,
+        Ok("full") => full,
+        Ok(other) => panic!("SHEETBEND_MODELS is `large` or `full`, and not `{other}`"),
+    }
 }
 
 /// Visits every state, and returns how many there are. It panics with the shortest path to a

@@ -5,7 +5,7 @@ use stateright::Property;
 
 use crate::machine::{Application, State, address};
 use crate::network::{Budget, Network, Specification};
-use crate::{explore, is_full};
+use crate::{bound, explore};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Call {
@@ -155,16 +155,16 @@ fn check(messages: [u64; 2], releases: bool, faults: u8, restarts: u8) {
 
 #[test]
 fn messages_and_end_survive_loss_duplication_and_reordering() {
-    check([3, 0], true, if is_full() { 3 } else { 2 }, 0);
+    check([3, 0], true, bound([2, 3, 3]), 0);
 }
 
 #[test]
 fn both_ends_dial_and_send_at_once() {
-    check([2, 1], false, if is_full() { 3 } else { 2 }, 0);
+    check([2, 1], false, bound([2, 3, 3]), 0);
 }
 
 #[test]
 fn either_end_restarts() {
-    check([2, 0], true, if is_full() { 2 } else { 1 }, 1);
-    check([1, 1], false, if is_full() { 2 } else { 1 }, 1);
+    check([2, 0], true, bound([1, 2, 2]), 1);
+    check([1, 1], false, bound([1, 2, 2]), 1);
 }

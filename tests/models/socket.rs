@@ -6,7 +6,7 @@
 use sheetbend_core::socket::{Post, Receipt, Settings, Socket};
 use stateright::{Model, Property};
 
-use crate::{explore, is_full};
+use crate::{bound, explore};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Scenario {
@@ -303,18 +303,18 @@ fn check(scenario: Scenario, largest: u16) {
 
 #[test]
 fn ping_pong() {
-    check(Scenario::PingPong, if is_full() { 4 } else { 3 });
+    check(Scenario::PingPong, bound([3, 3, 4]));
 }
 
 #[test]
 fn one_way() {
-    check(Scenario::OneWay, if is_full() { 4 } else { 2 });
+    check(Scenario::OneWay, bound([2, 3, 4]));
 }
 
 #[test]
 fn two_way() {
-    check(Scenario::TwoWay, if is_full() { 2 } else { 1 });
-    check(Scenario::PromptTwoWay, if is_full() { 4 } else { 2 });
+    check(Scenario::TwoWay, bound([1, 2, 2]));
+    check(Scenario::PromptTwoWay, bound([2, 3, 4]));
 }
 
 #[test]
