@@ -67,9 +67,10 @@ impl Congestion {
     }
 
     /// Whether loss has left so few frames in flight that one more is likely to be the last.
+    /// Below a frame, loss is from a queue that many share, and a quick probe only adds to it.
     #[inline]
     pub(super) fn is_narrow(self) -> bool {
-        self.window <= NARROW * FRAME && self.state != State::Starting
+        (FRAME + 1..=NARROW * FRAME).contains(&self.window) && self.state != State::Starting
     }
 
     /// At the floor, the delay is more likely a longer route than a queue.
