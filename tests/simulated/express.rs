@@ -34,6 +34,8 @@ enum Prelude {
     Reserved,
     Received(usize),
     Read(usize),
+    TimedOut,
+    Paced,
     Early,
     Acknowledged,
     Finished,
@@ -44,7 +46,7 @@ enum Prelude {
     Released,
 }
 
-const PRELUDES: [Prelude; 23] = {
+const PRELUDES: [Prelude; 25] = {
     use Prelude::*;
     [
         Wait(0),
@@ -62,6 +64,8 @@ const PRELUDES: [Prelude; 23] = {
         Received(WINDOW),
         Read(1),
         Read(CREDIT_BATCH * 10),
+        TimedOut,
+        Paced,
         Early,
         Acknowledged,
         Finished,
@@ -116,6 +120,17 @@ impl Stage<'_, '_, '_> {
                 (0..frames).for_each(|_| self.send(Kind::STREAM, 10, |_| {}));
             }
             Prelude::Read(length) => drop(self.s[node].read(stream, &mut [0; FRAME][..length])),
+            Prelude::TimedOut => {
+                return self.s[node].handle_timeout(now + Duration::from_millis(9));
+            }
+            Prelude::Paced => {
+                // Silences take the window below a frame, and the last write must wait its turn.
+                for wait in [100_000, 100_000, 100_000, 0] {
+                    let steps = [Prelude::Sent(1), Prelude::Wait(wait), Prelude::Acknowledged];
+                    steps.into_iter().for_each(|step| self.prepare(step));
+                }
+                self.write(stream, 1);
+            }
             Prelude::Early => self.send(Kind::STREAM, 10, |it| it.sequence += 1),
             Prelude::Acknowledged => self.send(Kind::ACK, 0, |_| {}),
             Prelude::Finished => drop(self.s[node].finish(stream)),

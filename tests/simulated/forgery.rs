@@ -99,6 +99,22 @@ fn each_dropped_packet_is_counted_by_reason() {
 }
 
 #[test]
+fn a_frame_counts_only_with_the_peers_token_and_from_its_address() {
+    plot(|p| {
+        let (header, now) = (p.forger.header(Kind::STREAM), p.s.clock(p.victim));
+        let (own, mut other) = (p.s.address(p.impostor), p.s.address(p.impostor));
+        other.port += 1;
+        let mut guessed = header;
+        guessed.route.token ^= 1;
+        for (from, header, byte) in [(other, header, 1), (own, guessed, 2), (own, header, 3)] {
+            p.s[p.victim].handle_datagram(now, &from, &[header.as_bytes(), &[byte]].concat());
+        }
+        assert_eq!(p.discarded(Discard::Stranger), 2);
+        assert_eq!(p.s[p.victim].fill_buf(p.stream), Ok(&[3][..]));
+    });
+}
+
+#[test]
 fn one_peer_holds_at_most_half_of_the_reorder_buffers() {
     plot(|p| {
         for ahead in 1..=100 {
@@ -130,6 +146,19 @@ fn a_broken_rule_of_streams_ends_only_that_connection() {
             assert!(p.discarded(Discard::Violation) == 1 && !p.s.has_departure());
         });
     }
+}
+
+#[test]
+fn a_frame_longer_than_the_agreed_buffer_ends_that_connection() {
+    plot(|p| {
+        let (id, reference) = p.be_asked();
+        p.send(Kind::ACCEPT, terms(9).as_bytes(), |it| it.target = reference.into());
+        let broken = Status::Broken(Failure::Violation(Violation::Length));
+        for (length, status) in [(200, Status::Connected), (201, broken)] {
+            p.send(Kind::STREAM, &[0; 201][..length], |it| it.target = reference.into());
+            assert_eq!(p.status(id), status);
+        }
+    });
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use sheetbend_core::socket::Settings;
 use sheetbend_core::wire::{HEADER_SIZE, Kind};
 use sheetbend_core::{Config, Departure, Duration, Error, Failure, Status};
-use sheetbend_sim::Link;
+use sheetbend_sim::{Link, Verdict};
 use sheetbend_tests::{Flow, all_of, befall_each, pattern, scene, seconds, small};
 
 /// The bytes in one frame of [`small`], and in a window of them.
@@ -43,6 +43,38 @@ fn the_clock_and_the_serials_may_wrap_in_mid_stream() {
             assert!(s[a].counters().frames_sent > 1 << 16 && !s.has_departure());
         });
     }
+}
+
+/// The serials wrap at the 32nd transmission, and the sequence numbers at the 64th frame.
+#[test]
+fn one_loss_costs_one_resend_on_either_side_of_a_wrap() {
+    for lost in 0..80 {
+        scene(1, |s| {
+            let (a, b) = s.pair(&with_window(32, 8), Link::DATACENTRE);
+            let (ends, mut frames) = (s.connect(a, b), 0);
+            s.set_filter(move |datagram| {
+                let is_data = datagram.bytes.len() == HEADER_SIZE + 100
+                    && datagram.bytes[0] == Kind::STREAM.0;
+                frames += u32::from(is_data);
+                if is_data && frames == lost + 1 { Verdict::Drop } else { Verdict::Pass }
+            });
+            s.exchange(ends, (20_000, 0));
+            assert_eq!(s[a].counters().frames_resent, 1, "frame {lost} was lost");
+        });
+    }
+}
+
+#[test]
+fn a_sender_that_always_has_frames_in_flight_outlives_the_timeout() {
+    scene(1, |s| {
+        let (mut config, mut link) = (with_window(64, 1), Link::DATACENTRE);
+        config.target_delay = seconds(1);
+        (link.rate, link.delay) = (200_000, Duration::from_millis(10));
+        let (a, b) = s.pair(&config, link);
+        let ends = s.connect(a, b);
+        s.exchange(ends, (400_000, 0));
+        assert!(s.now().as_nanos() > seconds(30).as_nanos() && !s.has_departure());
+    });
 }
 
 #[test]
