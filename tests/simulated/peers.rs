@@ -419,3 +419,28 @@ fn a_stray_copy_of_end_is_acknowledged_again() {
         assert_eq!(kinds, [Kind::END, Kind::ACK, Kind::END, Kind::ACK]);
     });
 }
+
+/// Many addresses share a bucket, so peers leave from the middle and the end of its chain too.
+#[test]
+fn peers_that_leave_in_any_order_leave_the_others_to_be_found() {
+    scene(1, |s| {
+        let mut config = small();
+        config.peers = 200;
+        let node = s.add(&config, Link::DATACENTRE);
+        let (now, base) = (s.clock(node), s.address(node));
+        let mut dial = |number| {
+            let mut address = base;
+            address.port += number;
+            (address, s[node].dial(now, address).unwrap())
+        };
+        let mut peers: Vec<_> = (1..=200).map(&mut dial).collect();
+        while !peers.is_empty() {
+            let (_, leaver) = peers.swap_remove(s.random(0..peers.len() as u64) as usize);
+            s[node].release(leaver);
+            assert_eq!(s[node].peer_count(), peers.len());
+            for &(address, peer) in &peers {
+                assert_eq!(s[node].dial(now, address), Ok(peer));
+            }
+        }
+    });
+}
