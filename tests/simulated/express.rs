@@ -94,7 +94,8 @@ impl Stage<'_, '_, '_> {
     }
 
     fn send(&mut self, kind: Kind, length: usize, adjust: impl FnOnce(&mut Header)) {
-        let mut header = self.forger.header(kind);
+        // An acknowledgement that is due at once would hide whether the peer was made ready.
+        let mut header = Header { flags: 0, ..self.forger.header(kind) };
         adjust(&mut header);
         self.forger.send(self.s, header, &[7; 2 * FRAME][..length]);
     }
