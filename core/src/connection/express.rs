@@ -83,7 +83,7 @@ impl<M: Memory> Endpoint<'_, M> {
     pub(crate) fn handle_expected(&mut self, from: &Address, datagram: &[u8]) -> Option<()> {
         let packet = self.peers.expect(from, datagram)?;
         let index = self.connections.target(packet.peer, packet.header.target.get())?;
-        let slot = self.connections.slot_mut(index).filter(|slot| slot.is_steady())?;
+        let slot = self.connections.slot_mut(index).filter(|slot| slot.is_running())?;
         let control = packet.header.word.get();
         let is_sound = (1..=slot.frame_size.into()).contains(&packet.body.len());
         if !is_sound || !slot.socket.takes_quietly(control) {

@@ -117,7 +117,7 @@ pub(crate) const fn spare_replies(config: &Config) -> u32 {
 
 impl<M> Peers<'_, M> {
     pub(crate) const fn table_size(peers: u64) -> u64 {
-        Carver::size::<Bucket>(peers) + Timers::size(peers) + 3 * Queue::size(peers)
+        Carver::size::<Bucket>(peers / 2 + 1) + Timers::size(peers) + 3 * Queue::size(peers)
     }
 }
 
@@ -146,7 +146,7 @@ impl<'a, M: Memory> Peers<'a, M> {
             secret,
             timing: Timing::new(config),
             slots,
-            buckets: carver.fill(config.peers, Bucket::EMPTY),
+            buckets: carver.fill(config.peers / 2 + 1, Bucket::EMPTY),
             free: List { head: 0, tail: config.peers.wrapping_sub(1) },
             live: 0,
             unconfirmed: Queue::new(carver, config.peers),

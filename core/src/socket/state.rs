@@ -282,7 +282,7 @@ impl Socket {
     }
 }
 
-/// The same transitions, in place, for an open socket whose every send is signalled.
+/// The same transitions, in place, for a socket whose every send is signalled.
 #[cfg(feature = "express")]
 impl Socket {
     /// Whether neither direction has begun to close.
@@ -312,7 +312,9 @@ impl Socket {
     /// Whether data with this control word is sound, closes nothing, and finds no credit due.
     #[inline]
     pub(crate) fn takes_quietly(&self, control: u32) -> bool {
-        self.unread + self.owed < self.window
+        // The other direction may have closed, as it has for most of a one-way transfer.
+        (self.is_open() || (control == 0 && !self.has(FIN_DUE | OWN_DONE | REMOTE_FIN)))
+            && self.unread + self.owed < self.window
             && control <= u32::from(self.window - self.credits)
             && self.owed < self.credit_batch
     }
