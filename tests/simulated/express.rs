@@ -41,12 +41,13 @@ enum Prelude {
     Finished,
     StoppedReading,
     RemoteFinished,
+    RemoteStopped,
     Disconnected,
     Pinged,
     Released,
 }
 
-const PRELUDES: [Prelude; 25] = {
+const PRELUDES: [Prelude; 26] = {
     use Prelude::*;
     [
         Wait(0),
@@ -71,6 +72,7 @@ const PRELUDES: [Prelude; 25] = {
         Finished,
         StoppedReading,
         RemoteFinished,
+        RemoteStopped,
         Disconnected,
         Pinged,
         Released,
@@ -137,6 +139,7 @@ impl Stage<'_, '_, '_> {
             Prelude::Finished => drop(self.s[node].finish(stream)),
             Prelude::StoppedReading => self.s[node].stop_reading(stream),
             Prelude::RemoteFinished => self.send(Kind::STREAM, 0, |it| it.word = (1 << 24).into()),
+            Prelude::RemoteStopped => self.send(Kind::STREAM, 0, |it| it.word = (2 << 24).into()),
             Prelude::Disconnected => self.send(Kind::DISCONNECT, 0, |_| {}),
             Prelude::Pinged => return self.s[node].ping(now, peer).unwrap_or(()),
             Prelude::Released => self.s[node].release(peer),
@@ -202,5 +205,6 @@ fn any_change_to_an_expected_frame_leaves_both_paths_alike() {
     for twist in bytes.chain([0, FRAME, FRAME + 1].map(Twist::Length)).chain([Twist::Source]) {
         round_trip(&[], twist, 0);
         round_trip(&[Prelude::Sent(1)], twist, 0);
+        round_trip(&[Prelude::Sent(1), Prelude::RemoteStopped], twist, 0);
     }
 }
