@@ -73,6 +73,14 @@ impl<M: Memory> Endpoint<'_, M> {
         Ok(())
     }
 
+    /// Whether the reader is so far behind that a flush should wait. A flush spends a whole
+    /// buffer's credit, however few its bytes. This ends by the time that the reader has caught up.
+    #[inline]
+    pub fn is_backlogged(&self, connection: ConnectionId) -> bool {
+        let slot = self.connections.resolve(connection);
+        slot.is_ok_and(|slot| slot.is_running() && slot.socket.is_backlogged())
+    }
+
     /// The next unread bytes. Empty at the end of the stream.
     #[inline]
     pub fn fill_buf(&self, connection: ConnectionId) -> Result<&[u8], Error> {

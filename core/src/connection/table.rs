@@ -196,7 +196,8 @@ impl<'a> Connections<'a> {
     }
 
     /// The connection that `peer` means by `reference`. No other peer can name it.
-    #[inline]
+    #[cfg_attr(feature = "express", inline)]
+    #[cfg_attr(not(feature = "express"), inline(never))]
     pub(super) fn target(&self, peer: u32, reference: u32) -> Option<u32> {
         let index = self.index_in(reference);
         (self.slot(index)?.peer == peer && self.reference(index) == reference).then_some(index)

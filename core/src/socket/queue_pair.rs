@@ -330,6 +330,11 @@ impl<'a, M: Memory> QueuePairStream<'a, M> {
         }
     }
 
+    /// See [`Endpoint::is_backlogged`](crate::Endpoint::is_backlogged).
+    pub fn is_backlogged(&self) -> bool {
+        self.socket.is_backlogged()
+    }
+
     /// Copies in as much of `bytes` as there is room for.
     pub fn write(&mut self, bytes: &[u8]) -> Result<usize, Error> {
         let mut done = 0;

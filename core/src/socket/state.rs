@@ -140,6 +140,13 @@ impl Socket {
         self.credits > 0 && self.posted_data != self.window
     }
 
+    /// Whether credit is short, and more is sure to come once the reader has caught up.
+    #[cfg_attr(feature = "express", inline)]
+    #[cfg_attr(not(feature = "express"), inline(never))]
+    pub(crate) fn is_backlogged(&self) -> bool {
+        self.credits <= (self.window / 4).min(self.window - self.credit_batch)
+    }
+
     /// Spends a credit and a slot on a frame of data, if there are both.
     ///
     /// Any credit that is owed goes with it, so the buffers that earned it must be posted first.

@@ -21,12 +21,14 @@ impl Memory for &mut [u8] {
         self.len()
     }
 
-    #[inline]
+    #[cfg_attr(feature = "express", inline)]
+    #[cfg_attr(not(feature = "express"), inline(never))]
     fn range(&self, offset: usize, length: usize) -> Option<&[u8]> {
         self.get(offset..offset.checked_add(length)?)
     }
 
-    #[inline]
+    #[cfg_attr(feature = "express", inline)]
+    #[cfg_attr(not(feature = "express"), inline(never))]
     fn range_mut(&mut self, offset: usize, length: usize) -> Option<&mut [u8]> {
         self.get_mut(offset..offset.checked_add(length)?)
     }

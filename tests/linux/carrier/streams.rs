@@ -271,6 +271,50 @@ fn a_burst_of_small_writes_leaves_without_a_flush() {
 }
 
 #[test]
+fn small_writes_far_outnumber_the_buffers_of_a_reader_that_is_behind() {
+    for flushes in [false, true] {
+        let (mut client, mut server) = RIG.pair(&small().coalesce(false));
+        let (bytes, mut received) = (pattern(0, 1001), [0; 1001]);
+        for piece in bytes.chunks(3) {
+            client.write_all(piece).unwrap();
+            if flushes {
+                client.flush().unwrap();
+            }
+        }
+        server.read_exact(&mut received).unwrap();
+        assert!(received[..] == bytes);
+    }
+}
+
+#[test]
+fn no_write_is_held_back_for_credit_that_is_not_due() {
+    for (window, batch) in [(1, 1), (4, 3), (4, 4), (8, 7), (8, 8)] {
+        let options = RIG.options().stream_settings(Settings::new(16, window, batch));
+        let (mut client, mut server) = RIG.pair(&options);
+        for number in 0..20 {
+            let mut received = [0];
+            client.write_all(&[number]).unwrap();
+            server.read_exact(&mut received).unwrap();
+            assert_eq!(received, [number]);
+        }
+    }
+}
+
+#[test]
+fn room_that_is_never_committed_holds_back_no_earlier_bytes() {
+    let (mut client, mut server) = RIG.pair(&small());
+    let (bytes, mut received) = (pattern(0, 300), [0; 300]);
+    bytes.chunks(3).for_each(|piece| client.write_all(piece).unwrap());
+    let room = client.reserve().unwrap();
+    server.read_exact(&mut received).unwrap();
+    assert!(received[..] == bytes);
+    room[0] = 7;
+    client.commit(1).unwrap();
+    server.read_exact(&mut received[..1]).unwrap();
+    assert_eq!(received[0], 7);
+}
+
+#[test]
 fn an_abort_or_a_panic_never_looks_like_an_end() {
     let endings: [fn(Stream); 2] = [
         |stream| stream.abort(),

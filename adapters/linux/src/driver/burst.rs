@@ -60,7 +60,6 @@ impl Burst {
         }
     }
 
-    /// The application is about to fill the stream's buffer itself, so nothing may flush it.
     pub(super) fn forget(&mut self, target: Target) {
         self.held.retain(|&held| held != target);
     }
@@ -102,7 +101,7 @@ impl State {
     fn flush_target(&mut self, target: Target) {
         match target {
             // A broken stream says so at its next call.
-            Target::Stream(id) => drop(self.flush(id)),
+            Target::Stream(id) => drop(self.flush_in_time(id)),
             Target::Peer(peer) => self.core.flush_messages(peer),
         }
     }

@@ -26,6 +26,8 @@ pub(super) struct Link {
     /// This end's.
     pub(super) attributes: Attributes,
     pub(super) meter: Meter,
+    /// A flush waits for the reader to catch up.
+    pub(super) is_flush_due: bool,
 }
 
 /// Where a listener's connections wait for the application.
@@ -187,6 +189,10 @@ impl State {
     #[inline]
     fn wake_connection(&mut self, connection: ConnectionId) {
         let index = connection.index();
+        if self.links[index].is_flush_due {
+            // A broken stream says so at its next call.
+            let _ = self.flush_in_time(connection);
+        }
         let (readable, writable) = (Topic::Readable(index), Topic::Writable(index));
         if self.sleepers.is_awaited(readable)
             && self.unread(connection) != Err(CoreError::WouldBlock)

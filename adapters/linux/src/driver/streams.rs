@@ -101,9 +101,11 @@ impl State {
 
     #[inline]
     pub(crate) fn reserve(&mut self, id: ConnectionId) -> Attempted<Loan> {
+        // Nothing may flush a buffer that is on loan, and the commit may never come.
+        self.burst.forget(Target::Stream(id));
+        self.flush(id)?;
         let loan = on_stream!(self, id, as_mut, reserve()).map(Loan::to_write);
         let loan = self.meter(id).time(loan)?;
-        self.burst.forget(Target::Stream(id));
         self.burst.keep_gathering();
         Ok(loan)
     }
@@ -119,8 +121,20 @@ impl State {
         Ok(())
     }
 
+    /// Flushes now, or once a reader that is far behind has caught up. Otherwise a few small
+    /// writes would use up the window.
+    #[inline]
+    pub(crate) fn flush_in_time(&mut self, id: ConnectionId) -> Attempted<()> {
+        if on_stream!(self, id, as_ref, is_backlogged()) {
+            self.links[id.index()].is_flush_due = true;
+            return Ok(());
+        }
+        self.flush(id)
+    }
+
     #[inline]
     pub(crate) fn flush(&mut self, id: ConnectionId) -> Attempted<()> {
+        self.links[id.index()].is_flush_due = false;
         let Some(queue_pair) = &mut self.links[id.index()].queue_pair else {
             return self.core.flush(id);
         };

@@ -156,6 +156,8 @@ impl Stream {
     }
 
     /// Room in the transport's own buffer, which is never empty. Fill some, then [`Self::commit`].
+    ///
+    /// What was written before leaves first, so small commits are never packed together.
     pub fn reserve(&mut self) -> Result<&mut [u8], Error> {
         // SAFETY: The result borrows the stream exclusively.
         unsafe { self.lend_room() }
@@ -227,10 +229,9 @@ impl Stream {
     }
 
     pub(crate) fn poll_flushed(&self, state: &mut State, id: ConnectionId) -> Attempted<()> {
-        state.flush(id)?;
         match self.remote_attributes.reliability {
-            Reliability::Reception => state.poll_delivered(id),
-            _ => Ok(()),
+            Reliability::Reception => state.flush(id).and_then(|()| state.poll_delivered(id)),
+            _ => state.flush_in_time(id),
         }
     }
 
