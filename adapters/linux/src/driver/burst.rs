@@ -9,7 +9,8 @@ use crate::os::poll;
 /// Writes closer together than this, with no wait between them, are a burst.
 const GAP: Duration = Duration::from_micros(20);
 
-/// How many writes of a burst leave at once: enough for a header, a body and a trailer.
+/// How many writes of a burst leave at once, or one less if no wait came before it: enough for a
+/// header, a body and a trailer.
 const PROMPT_WRITES: u32 = 4;
 
 /// About what one segmentation-offload send takes.
@@ -23,6 +24,9 @@ pub(super) enum Target {
 
 #[derive(Default)]
 pub(super) struct Burst {
+    /// There has been a write since the last wait.
+    has_written: bool,
+    /// The length of the burst, not counting that first write.
     writes: u32,
     /// When the last write's call ended. `None` until it has.
     last_ended: Option<Instant>,
@@ -69,10 +73,14 @@ impl State {
     /// Flushes `target` after a write of `length` bytes, now or soon.
     #[inline]
     pub(super) fn handle_written(&mut self, target: Target, length: usize) {
+        // A request and its answer need no clock.
+        if !std::mem::replace(&mut self.burst.has_written, true) || !self.options.coalesce {
+            return self.flush_target(target);
+        }
         let (burst, now) = (&mut self.burst, poll::now());
         let goes_on = burst.last_ended.take().is_some_and(|ended| now - ended < GAP);
         burst.writes = if goes_on { burst.writes.saturating_add(1) } else { 1 };
-        if burst.writes <= PROMPT_WRITES || !self.options.coalesce {
+        if burst.writes < PROMPT_WRITES {
             return self.flush_target(target);
         }
         if !burst.held.contains(&target) {
@@ -93,7 +101,7 @@ impl State {
     }
 
     pub(super) fn end_burst(&mut self) {
-        (self.burst.writes, self.burst.last_ended) = (0, None);
+        (self.burst.has_written, self.burst.writes, self.burst.last_ended) = (false, 0, None);
         self.flush_held();
     }
 

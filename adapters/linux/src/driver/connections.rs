@@ -249,7 +249,8 @@ impl State {
             return false;
         };
         self.links[index].queue_pair.is_some()
-            && (0..16 * super::SPINS).any(|_| self.poll_queue_pairs(&PollSet::default()))
+            && (0..super::POLLS_FOR_A_CALL * super::SPINS)
+                .any(|_| self.poll_queue_pairs(&PollSet::default()))
     }
 
     /// Hands each stream its completions, posts the work that follows, and says if there were any.

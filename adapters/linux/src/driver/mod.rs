@@ -42,6 +42,9 @@ pub(crate) type Attempted<T> = Result<T, sheetbend_core::Error>;
 /// How often a thread that polls tries before it lets others have the lock: a few microseconds.
 const SPINS: usize = 16;
 
+/// How many polls of a completion queue take as long as one try of a socket.
+pub(crate) const POLLS_FOR_A_CALL: usize = 16;
+
 /// A class of descriptors.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Sources {
@@ -134,6 +137,7 @@ impl Driver {
                 }
                 state = self.shared.lock();
             }
+            keeper::relieve(&mut state);
             if state.sleepers.stop_leading() || state.spin_on_queue_pairs(topic) {
                 let _ = SET.try_with(|cell| cell.set(set));
                 return state;

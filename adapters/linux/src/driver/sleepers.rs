@@ -2,13 +2,15 @@
 
 use std::collections::HashMap;
 use std::io;
+use std::sync::Arc;
 use std::task::Waker;
 use std::thread::{self, Thread};
 
 use sheetbend_core::{Duration, Instant};
 
 use super::Sources;
-use crate::os::poll::{Bell, PollSet};
+use super::keeper::{GRACE, TICK};
+use crate::os::poll::{Alarm, Bell, PollSet};
 
 /// How late the keeper may be with a timer, rather than be woken to reconsider.
 const LATENESS: Duration = Duration::from_micros(100);
@@ -54,6 +56,8 @@ struct Leader {
 pub(super) enum Duty {
     /// Application threads have been leading. It looks again shortly.
     Checking,
+    /// A thread is polling, and serves the timers. The alarm rings soon after it stops.
+    StandingBy,
     /// A leader has been asleep for a while, and will say when it leaves.
     Resting,
     /// The application is away, so it reads the descriptors itself.
@@ -69,6 +73,11 @@ pub(super) struct Sleepers {
     pub(super) woken: Vec<Woken>,
     /// A thread or a task has taken the lead since the keeper last looked.
     was_led: bool,
+    /// Likewise, and it polled.
+    was_polled: bool,
+    /// When such a thread is next to put off the alarm.
+    renew_at: Instant,
+    pub(super) alarm: Arc<Alarm>,
     duty: Duty,
     keeper_bell: Bell,
     keeper_wakes_at: Instant,
@@ -83,6 +92,9 @@ impl Sleepers {
             tasks: HashMap::new(),
             woken: Vec::new(),
             was_led: false,
+            was_polled: false,
+            renew_at: Instant::ZERO,
+            alarm: Arc::new(Alarm::new()?),
             duty: Duty::Checking,
             keeper_bell: Bell::new()?,
             keeper_wakes_at: Instant::ZERO,
@@ -141,6 +153,20 @@ impl Sleepers {
         self.was_led = true;
     }
 
+    /// Keeps the keeper asleep for now, and says whether its round is due.
+    #[inline]
+    pub(super) fn note_polled(&mut self, now: Instant) -> bool {
+        self.was_polled = true;
+        let is_due = self.duty == Duty::StandingBy && now >= self.renew_at;
+        if is_due {
+            self.renew_at = now + TICK;
+            self.alarm.set(GRACE);
+        } else if self.duty == Duty::Checking {
+            self.rouse_keeper();
+        }
+        is_due
+    }
+
     #[cfg(feature = "tokio")]
     pub(super) fn withdraw(&mut self, topic: Topic, number: u64) {
         if let Some(tasks) = self.tasks.get_mut(&topic) {
@@ -188,10 +214,10 @@ impl Sleepers {
         }
     }
 
-    /// Makes sure that the keeper looks again by `deadline`.
+    /// Makes sure that the keeper looks again by `deadline`, or within its grace.
     #[inline]
     pub(super) fn remind_keeper(&mut self, deadline: Instant) {
-        if deadline + LATENESS < self.keeper_wakes_at {
+        if deadline + LATENESS < self.keeper_wakes_at && self.duty != Duty::StandingBy {
             self.rouse_keeper();
         }
     }
@@ -209,22 +235,26 @@ impl Sleepers {
         }
     }
 
-    /// The keeper has woken, and decides what to do next. It also learns whether it was watching.
-    pub(super) fn review_duty(&mut self) -> (Duty, bool) {
-        let was_watching = self.duty == Duty::Watching;
+    /// The keeper has woken, and decides what to do next.
+    pub(super) fn review_duty(&mut self, has_alarm_rung: bool) -> Duty {
         if std::mem::take(&mut self.keeper_wakes_at) == Instant::ZERO {
             self.keeper_bell.silence();
         }
-        self.duty = match (std::mem::take(&mut self.was_led), &self.leader) {
-            (true, _) => Duty::Checking,
-            (false, Some(_)) => Duty::Resting,
-            (false, None) => Duty::Watching,
+        let was_led = std::mem::take(&mut self.was_led) && !has_alarm_rung;
+        self.duty = match (was_led, std::mem::take(&mut self.was_polled), &self.leader) {
+            (true, true, _) => Duty::StandingBy,
+            (true, false, _) => Duty::Checking,
+            (false, _, Some(_)) => Duty::Resting,
+            (false, _, None) => Duty::Watching,
         };
-        (self.duty, was_watching)
+        self.duty
     }
 
     pub(super) fn keeper_sleeps(&mut self, set: &mut PollSet, until: Instant) {
         set.add(&self.keeper_bell);
+        if self.duty == Duty::StandingBy {
+            set.add(&*self.alarm);
+        }
         self.keeper_wakes_at = until;
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::fd::{AsRawFd, FromRawFd, RawFd};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::ptr;
 use std::time::Duration;
 
@@ -52,13 +52,7 @@ impl PollSet {
 
     /// Sleeps until one is ready, a signal comes or the deadline passes, and says whether one is.
     pub(crate) fn wait(&mut self, deadline: Instant) -> io::Result<bool> {
-        let timeout = (deadline != Instant::NEVER).then(|| {
-            let left = Duration::from(deadline - now());
-            libc::timespec {
-                tv_sec: left.as_secs().min(1 << 30) as _,
-                tv_nsec: left.subsec_nanos() as _,
-            }
-        });
+        let timeout = (deadline != Instant::NEVER).then(|| timespec((deadline - now()).into()));
         let timeout = timeout.as_ref().map_or(ptr::null(), ptr::from_ref);
         // SAFETY: The pointer and count describe the vector, and the timeout is null or live.
         match unsafe {
@@ -128,4 +122,36 @@ impl AsRawFd for Bell {
     fn as_raw_fd(&self) -> RawFd {
         self.0.as_raw_fd()
     }
+}
+
+/// Wakes a thread that sleeps in a [`PollSet`], at a time that other threads can put off.
+pub(crate) struct Alarm(OwnedFd);
+
+impl Alarm {
+    pub(crate) fn new() -> io::Result<Self> {
+        // SAFETY: The call takes no pointers.
+        match unsafe { libc::timerfd_create(libc::CLOCK_MONOTONIC, libc::TFD_CLOEXEC) } {
+            // SAFETY: The descriptor is new, so nothing else owns it.
+            fd @ 0.. => Ok(Self(unsafe { OwnedFd::from_raw_fd(fd) })),
+            _ => Err(io::Error::last_os_error()),
+        }
+    }
+
+    /// Silences it until `delay`, which is not zero, has passed.
+    pub(crate) fn set(&self, delay: Duration) {
+        let once =
+            libc::itimerspec { it_interval: timespec(Duration::ZERO), it_value: timespec(delay) };
+        // SAFETY: The pointer is to a live local. Only bad arguments would fail.
+        unsafe { libc::timerfd_settime(self.as_raw_fd(), 0, &once, ptr::null_mut()) };
+    }
+}
+
+impl AsRawFd for Alarm {
+    fn as_raw_fd(&self) -> RawFd {
+        self.0.as_raw_fd()
+    }
+}
+
+fn timespec(span: Duration) -> libc::timespec {
+    libc::timespec { tv_sec: span.as_secs().min(1 << 30) as _, tv_nsec: span.subsec_nanos() as _ }
 }

@@ -4,15 +4,25 @@
 //! channel. So whoever polls it until it is empty may then sleep on the channel.
 
 use std::ffi::CStr;
-use std::mem::MaybeUninit;
 use std::ptr;
 use std::sync::Arc;
 
 use super::device::Device;
-use super::{checked, created, sys};
+use super::{blank, checked, created, sys};
 use crate::Error;
 
 const BATCH: usize = 32;
+
+/// Where completions are polled into. It is kept, since clearing it would cost more than a poll.
+/// Fields that a completion does not define hold older values.
+pub(super) struct Room(Box<[sys::ibv_wc; BATCH]>);
+
+impl Default for Room {
+    fn default() -> Self {
+        // SAFETY: It is an array of plain C structures.
+        Self(Box::new(unsafe { blank() }))
+    }
+}
 
 pub(super) struct CompletionQueue {
     pub(super) queue: *mut sys::ibv_cq,
@@ -46,18 +56,16 @@ impl CompletionQueue {
     }
 
     /// Hands over completions until there are none, and says whether there were any.
-    pub(super) fn drain(&self, mut handle: impl FnMut(&sys::ibv_wc)) -> bool {
+    #[inline]
+    pub(super) fn drain(
+        &self,
+        Room(batch): &mut Room,
+        mut handle: impl FnMut(&sys::ibv_wc),
+    ) -> bool {
         let mut found = false;
         loop {
-            // Providers leave alone the fields that a completion does not define.
-            let mut batch = MaybeUninit::<[sys::ibv_wc; BATCH]>::zeroed();
-            // SAFETY: The batch has room for that many, and all zeros is a valid completion.
-            let (count, batch) = unsafe {
-                (
-                    sys::ibv_poll_cq(self.queue, BATCH as _, batch.as_mut_ptr().cast()),
-                    batch.assume_init_ref(),
-                )
-            };
+            // SAFETY: The batch has room for that many.
+            let count = unsafe { sys::ibv_poll_cq(self.queue, BATCH as _, batch.as_mut_ptr()) };
             // A queue that cannot be polled is also reported as an asynchronous event.
             let count = usize::try_from(count).unwrap_or(0);
             batch[..count].iter().for_each(&mut handle);

@@ -12,7 +12,7 @@ use std::time::Duration;
 use sheetbend_core::wire::QueuePairAddress;
 use sheetbend_core::{Address, Memory};
 
-use super::completion::{CompletionQueue, failure, rearm};
+use super::completion::{CompletionQueue, Room, failure, rearm};
 use super::device::{Device, DeviceEvent};
 use super::memory::{Domain, Region};
 use super::path::{AddressHandle, path};
@@ -20,7 +20,7 @@ use super::port::{Port, find};
 use super::queue_pair::{QUEUE_KEY, Queue, QueuePair, Sends, Service};
 use super::sys::{self, GRH_SIZE};
 use crate::capture::{Hop, Transport};
-use crate::driver::Sources;
+use crate::driver::{POLLS_FOR_A_CALL, Sources};
 use crate::options::DeviceChoice;
 use crate::os::poll::{self, PollSet};
 use crate::{Capture, DeviceInfo, Error, Link};
@@ -44,6 +44,7 @@ pub(crate) struct Ud {
     incoming: Region,
     sent: Arc<CompletionQueue>,
     received: Arc<CompletionQueue>,
+    room: Room,
     port: Port,
     sends: Sends,
     send_depth: u64,
@@ -84,6 +85,7 @@ impl Ud {
             incoming,
             sent,
             received,
+            room: Room::default(),
             port,
             sends: Sends::default(),
             send_depth: send_depth.into(),
@@ -200,7 +202,7 @@ impl Ud {
         while self.failure.is_none()
             && self.posted - self.completed + self.max_datagrams() as u64 > self.send_depth
         {
-            let found = self.sent.drain(|completion| {
+            let found = self.sent.drain(&mut self.room, |completion| {
                 self.completed = completion.wr_id;
                 self.failure = self.failure.take().or_else(|| failure(completion));
             });
@@ -237,7 +239,7 @@ impl Ud {
             }
         }
         let stride = GRH_SIZE + usize::from(self.port.mtu);
-        self.received.drain(|completion| {
+        let mut file = |completion: &sys::ibv_wc| {
             if let Some(cause) = failure(completion) {
                 self.failure.get_or_insert(cause);
                 return;
@@ -256,7 +258,9 @@ impl Ud {
             let from = host.map(|host| Address { host, port: completion.src_qp, link, via: 0 });
             let length = (completion.byte_len as usize).min(stride).checked_sub(GRH_SIZE);
             self.filled.push((completion.wr_id, from.zip(length)));
-        });
+        };
+        (0..=ready.spins * POLLS_FOR_A_CALL)
+            .any(|_| self.received.drain(&mut self.room, &mut file));
         if let Some(capture) = &self.capture {
             for (from, datagram) in (0..self.filled()).filter_map(|index| self.datagram(index)) {
                 capture.record(Transport::Ud, Hop { from, to: self.own_route() }, datagram);

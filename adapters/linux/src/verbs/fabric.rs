@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use sheetbend_core::socket::Settings;
 
-use super::completion::{CompletionQueue, rearm};
+use super::completion::{CompletionQueue, Room, rearm};
 use super::connected::{RcStream, Report};
 use super::device::{Device, DeviceEvent};
 use super::port::{Port, find};
@@ -28,6 +28,7 @@ pub(crate) struct Fabric {
     devices: Vec<Arc<Device>>,
     /// Each queue pair holds two references to its queue, which is how its streams are counted.
     queues: Vec<Arc<CompletionQueue>>,
+    room: Room,
 }
 
 impl Fabric {
@@ -40,6 +41,7 @@ impl Fabric {
             ports: Vec::new(),
             devices: Vec::new(),
             queues: Vec::new(),
+            room: Room::default(),
         })
     }
 
@@ -102,6 +104,7 @@ impl Fabric {
     }
 
     /// Reports what has happened, by device and queue pair; `None` stands for all of them.
+    #[inline]
     pub(crate) fn poll(
         &mut self,
         ready: &PollSet,
@@ -113,8 +116,9 @@ impl Fabric {
             rearm(device, self.queues.len());
         }
         for queue in &self.queues {
-            let device = self.position(&queue.device.name);
-            queue.drain(|completion| {
+            let device =
+                self.devices.iter().take_while(|it| !Arc::ptr_eq(it, &queue.device)).count();
+            queue.drain(&mut self.room, |completion| {
                 report(device, Some(completion.qp_num), &Report::of(completion))
             });
         }
