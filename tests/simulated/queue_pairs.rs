@@ -97,6 +97,24 @@ fn a_writer_waits_for_a_paused_reader_and_never_finds_no_receive() {
 }
 
 #[test]
+fn a_backlog_begins_in_the_last_quarter_and_ends_once_the_reader_has_caught_up() {
+    for (window, batch, frames) in [(1, 1, 1), (4, 4, 4), (8, 2, 6), (8, 7, 7), (32, 8, 24)] {
+        connect_streams(0, [Settings::new(BUFFER as u32, window, batch); 2], |pair| {
+            for _ in 0..frames {
+                assert!(!pair[0].is_backlogged());
+                assert_eq!(pair[0].write(&[7]), Ok(1));
+                pair[0].flush();
+                while pair.step() {}
+            }
+            assert!(pair[0].is_backlogged());
+            assert_eq!(pair[1].read(&mut [0; 100]), Ok(frames));
+            while pair.step() {}
+            assert!(!pair[0].is_backlogged());
+        });
+    }
+}
+
+#[test]
 fn failing_full_queues_overruns_nothing_and_reports_the_first_cause() {
     let first = Failure::Peer(Departure::Silent);
     for (settings, steps) in small_settings().flat_map(|it| (0..12).map(move |steps| (it, steps))) {

@@ -161,8 +161,8 @@ impl Options {
     }
 
     /// Whether a burst of small writes or messages is packed into fewer packets. The first few
-    /// always leave at once, and the last when the burst ends in a flush or a wait, or else about
-    /// a millisecond later. It is on by default.
+    /// always leave at once, and the last when the burst ends in a flush or a wait, or else a
+    /// millisecond or two later. It is on by default.
     pub fn coalesce(self, coalesce: bool) -> Self {
         Self { coalesce, ..self }
     }

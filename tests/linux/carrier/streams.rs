@@ -262,6 +262,20 @@ fn ends_that_make_no_call_for_three_timeouts_stay_connected_even_without_credit(
 }
 
 #[test]
+fn an_end_that_stops_polling_sends_what_it_held_and_stays_connected() {
+    let (mut client, mut server) = RIG.pair(&RIG.options().busy_poll(true).timeout(RIG.short()));
+    let (bytes, mut received) = (pattern(0, 300), [0; 300]);
+    client.set_read_timeout(Some(Duration::from_millis(50)));
+    assert_eq!(client.read(&mut [0]).unwrap_err().kind(), ErrorKind::TimedOut);
+    bytes.chunks(3).for_each(|piece| client.write_all(piece).unwrap());
+    server.read_exact(&mut received).unwrap();
+    assert!(received[..] == bytes);
+    sleep(2 * RIG.short());
+    drop(client);
+    assert_eq!(server.read(&mut [0]).unwrap(), 0);
+}
+
+#[test]
 fn a_burst_of_small_writes_leaves_without_a_flush() {
     let (mut client, mut server) = RIG.pair(&RIG.options());
     let (bytes, mut received) = (pattern(0, 1001), [0; 1001]);

@@ -9,9 +9,8 @@ use crate::os::poll;
 /// Writes closer together than this, with no wait between them, are a burst.
 const GAP: Duration = Duration::from_micros(20);
 
-/// How many writes of a burst leave at once, or one less if no wait came before it: enough for a
-/// header, a body and a trailer.
-const PROMPT_WRITES: u32 = 4;
+/// How many writes of a burst leave at once: enough for a header, a body and a trailer.
+const PROMPT_WRITES: u32 = 3;
 
 /// About what one segmentation-offload send takes.
 const BATCH_BYTES: usize = 60_000;
@@ -80,7 +79,7 @@ impl State {
         let (burst, now) = (&mut self.burst, poll::now());
         let goes_on = burst.last_ended.take().is_some_and(|ended| now - ended < GAP);
         burst.writes = if goes_on { burst.writes.saturating_add(1) } else { 1 };
-        if burst.writes < PROMPT_WRITES {
+        if burst.writes <= PROMPT_WRITES {
             return self.flush_target(target);
         }
         if !burst.held.contains(&target) {
