@@ -30,7 +30,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="tests/run bench")
     parser.add_argument("programs", type=Path, help=argparse.SUPPRESS)
     parser.add_argument("parts", nargs="*", metavar="PART", help="counts, core, udp or rdma")
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=11)
     parser.add_argument("--only", default="", help="run the trials whose names have this text")
     parser.add_argument("--write", action="store_true", help="update docs/performance.md")
     parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)

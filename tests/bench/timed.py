@@ -184,6 +184,7 @@ def rdma(programs: Path) -> dict[str, Trial]:
         f"{WRITES}: Sheetbend": ours("rc", "remote-write"),
         f"{WRITES}: ib_write_bw": perftest("ib_write_bw -c RC -s 65536 -n 200", mebibytes),
         f"{UD_TRIP}: Sheetbend": ours("ud", "round-trip", column=1),
+        f"{UD_TRIP}: ib_send_lat": perftest("ib_send_lat -c UD -s 64 -n 3000", cell(5, 2)),
         f"{UD_TRIP}: libfabric rxd": tool(
             f"{rxd} -d rxe0-dgram", f"{rxd} -d rxe1-dgram 127.0.0.1", cell(6, 2)
         ),
