@@ -97,7 +97,7 @@
 //! | Feature | What it adds |
 //! |---|---|
 //! | `defmt` | `defmt::Format` on states, events and errors. |
-//! | `express` | Quicker paths for the commonest packets and calls, for a few KiB of code. |
+//! | `express` | Inlines the path of each packet and call, for speed at the cost of code. |
 //! | `key` | `Key` and `Config::key`: admission by a shared key. |
 //! | `spin` | `Shared`: one endpoint for several bare-metal cores. It needs compare-and-swap. |
 
@@ -119,62 +119,59 @@
 #[cfg(test)]
 extern crate std;
 
-/// Returns early if an express path applies. Such a path changes nothing unless it
-/// does, and then leaves exactly the state that the general one would.
-macro_rules! express {
-    ($endpoint:ident, $done:pat = $attempt:expr => $outcome:expr) => {
-        #[cfg(feature = "express")]
-        if $endpoint.peers.config.express
-            && let Some($done) = $attempt
-        {
-            return $outcome;
-        }
-    };
-}
+// The layers, from the bottom. Each imports only those before it, by module path. See
+// docs/architecture.md.
+mod base;
 
-mod address;
-mod bits;
-mod blocking;
-mod config;
-mod connection;
-mod counters;
-pub mod directory;
-mod endpoint;
-mod error;
-pub mod impi;
-mod inquiry;
-#[cfg(feature = "key")]
-mod key;
-pub mod locate;
-mod message;
-mod opaque;
-mod peer;
-mod roster;
-#[cfg(feature = "spin")]
-mod shared;
-pub mod socket;
-mod storage;
-mod time;
 pub mod wire;
 
-pub use address::Address;
-pub use blocking::{Blocking, Turn};
-pub use config::{Config, ConfigError};
-pub use connection::{
-    Attempt, Attributes, ConnectionId, ConnectionInfo, ConnectionSlot, Failure, ListenerId, Name,
-    Proposal, Refusal, Reliability, Status,
-};
-pub use counters::{Counters, Discard};
-pub use endpoint::{Endpoint, Event, Usage};
-pub use error::Error;
+mod storage;
+
+mod context;
+
+mod discovery;
+pub mod impi;
+
+mod peer;
+pub mod socket;
+
+mod stream;
+
+mod connection;
+mod message;
+
+mod endpoint;
+
+pub use base::address::Address;
+pub use base::cause::{Denial, Departure, Failure, Refusal};
+pub use base::config::{Config, ConfigError};
+pub use base::counters::{Counters, Discard};
+pub use base::error::Error;
+pub use base::handle::{ConnectionId, ListenerId, PeerId, Ticket, TransferId};
 #[cfg(feature = "key")]
-pub use key::Key;
-pub use message::{Envelope, Filter, Received, Sent, Ticket, TransferId};
-pub use peer::{Denial, Departure, PeerId, PeerInfo, PeerSlot, Transmit};
+pub use base::key::Key;
+pub use base::settings::Reliability;
+pub use base::time::{Duration, Instant};
+pub use connection::{Attempt, ConnectionInfo, Name, Status};
+pub use discovery::{directory, locate};
 #[cfg(feature = "spin")]
-pub use shared::Shared;
-pub use storage::{Memory, Storage};
-pub use time::{Duration, Instant};
+pub use endpoint::Shared;
+pub use endpoint::{Endpoint, Event, Storage, Usage};
+pub use message::{Envelope, Filter, Received, Sent};
+pub use peer::{PeerInfo, PeerSlot, Transmit};
+pub use socket::blocking::{Blocking, Turn};
+pub use storage::memory::Memory;
+pub use stream::ConnectionSlot;
+pub use stream::parameters::{Attributes, Proposal};
+
+/// The policies that the adapters of this workspace share. Like every hidden item, it is no part of
+/// the stable API, so those adapters depend on one exact version of this crate.
+#[doc(hidden)]
+pub mod driver {
+    pub use crate::connection::{AcceptQueue, Action};
+    pub use crate::socket::rdma::{Extent, Keyed, Opcode, RdmaRequest, RdmaScheduler, Segment};
+    pub use crate::stream::coalesce::{AfterWrite, Coalescer};
+}
 
 /// Makes property tests repeatable.
 #[cfg(test)]

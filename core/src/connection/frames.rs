@@ -1,169 +1,171 @@
 //! What the frames that set up and end connections do on arrival.
 
-use core::mem::discriminant;
+use core::cmp::Ordering;
 
-use super::{Failure, Input, Name, Purpose, Refusal, Side, State};
-use crate::peer::{Inbound, Label};
-use crate::socket::Violation;
-use crate::storage::Memory;
-use crate::wire::{Kind, Request, Terms, split};
-use crate::{Discard, Endpoint};
+use super::Connections;
+use super::lifecycle::{Input, Phase};
+use super::name::Name;
+use super::record::Connection;
+use crate::base::cause::{Failure, Refusal};
+use crate::base::counters::Discard;
+use crate::base::index::{PeerIndex, StreamIndex};
+use crate::peer::{Inbound, Outbound};
+use crate::storage::memory::Memory;
+use crate::stream::parameters::Parameters;
+use crate::stream::{Answer, Lower, Purpose};
+use crate::wire::{Kind, Request, split};
 
-/// A request, read and checked.
-struct Asked {
+/// A `REQUEST`, read and checked.
+struct Incoming {
+    /// What the requester calls the connection.
     reference: u32,
-    side: Side,
+    parameters: Parameters,
+    /// The name that it asks for.
     target: Name,
+    /// Its own name.
     source: Name,
 }
 
-impl<M: Memory> Endpoint<'_, M> {
-    pub(crate) fn handle_connection_frame(
+impl Connections<'_> {
+    /// Offers a `REQUEST` to its listener, matches it with an attempt, or refuses it.
+    pub(crate) fn handle_request<M: Memory>(
         &mut self,
-        peer: u32,
+        lower: &mut Lower<'_, M>,
+        peer: PeerIndex,
         frame: &Inbound<'_>,
     ) -> Result<(), Discard> {
-        let input = match frame.kind {
-            Kind::REQUEST => return self.handle_request(peer, frame),
-            Kind::ACCEPT => return self.handle_accept(peer, frame),
-            Kind::WITHDRAW => return self.handle_withdraw(peer, frame.word),
-            Kind::REFUSE => Input::Refused(Refusal::from_wire(frame.word)),
-            Kind::CONFIRM => Input::Confirmed,
-            Kind::DISCONNECT => Input::Disconnected,
-            _ => return Err(Discard::UnknownKind),
-        };
-        let index = self.connections.target(peer, frame.target).ok_or(Discard::StaleConnection)?;
-        if matches!(input, Input::Confirmed) {
-            self.check_turn(index, State::Accepting)?;
-        }
-        self.transition(index, input).ok_or(Discard::StaleConnection)
-    }
-
-    /// An answer always acknowledges its question. A peer that answered without doing so could
-    /// make a connection hold more than its share of the pool.
-    fn check_turn(&mut self, index: u32, state: State) -> Result<(), Discard> {
-        let slot = self
-            .connections
-            .slot(index)
-            .filter(|slot| discriminant(&slot.state) == discriminant(&state));
-        if slot.ok_or(Discard::StaleConnection)?.unacknowledged > 0 {
-            return Err(self.violate(index, Violation::Handshake));
-        }
-        Ok(())
-    }
-
-    #[cold]
-    pub(super) fn violate(&mut self, index: u32, violation: Violation) -> Discard {
-        self.transition(index, Input::Abandon(Failure::Violation(violation)));
-        Discard::Violation
-    }
-
-    fn handle_request(&mut self, peer: u32, frame: &Inbound<'_>) -> Result<(), Discard> {
-        let (request, _) = split::<Request>(self.peers.pool.bytes(frame.body))?;
+        let (request, _) = split::<Request>(lower.context.pool.bytes(frame.body))?;
         let reference = request.terms.reference.get();
         let target = Name::from_wire(&request.target).ok_or(Discard::Malformed)?;
         let source = Name::from_wire(&request.source).ok_or(Discard::Malformed)?;
-        let is_for_us = [0, self.peers.magic].contains(&request.magic.get());
+        let is_for_us = request.magic.get() == 0 || request.magic.get() == lower.peers.magic();
         let mode = request.mode;
-        let outcome = Side::from_wire(&request.terms).and_then(|side| {
-            let asked = Asked { reference, side, target, source };
+        let outcome = Parameters::from_wire(&request.terms).and_then(|parameters| {
+            let incoming = Incoming { reference, parameters, target, source };
             match mode {
-                Request::CLIENT if is_for_us => self.make_offer(peer, asked),
-                Request::PEER if is_for_us => self.match_attempt(peer, &asked),
+                Request::CLIENT if is_for_us => self.make_offer(lower, peer, &incoming),
+                Request::PEER if is_for_us => self.match_attempt(lower, peer, &incoming),
                 _ => Err(Refusal::NoMatch),
             }
         });
         outcome.or_else(|reason| {
-            self.peers.send_reply(peer, Label::new(Kind::REFUSE, reference, reason as u32))
+            let refusal = Outbound::new(Kind::REFUSE, reference, reason as u32);
+            self.replies.send(&mut lower.peer(peer), refusal)
         })
     }
 
-    fn make_offer(&mut self, peer: u32, asked: Asked) -> Result<(), Refusal> {
-        let address = self.peers.slot(peer).ok_or(Refusal::NoMatch)?.address;
-        let listener = self.connections.join_backlog(&asked.target)?;
-        let (index, slot) = self.connections.occupy(Purpose::Stream).ok_or(Refusal::Busy)?;
-        (slot.listener, slot.is_new, slot.address) = (Some(listener), true, address);
-        (slot.name, slot.remote_name) = (asked.target, asked.source);
-        (slot.remote, slot.remote_reference) = (asked.side, asked.reference);
-        self.connections.attach(index, peer);
-        self.transition(index, Input::Matched);
+    /// Takes an `ACCEPT`, a `REFUSE`, a `CONFIRM` or a `DISCONNECT` for a connection.
+    pub(crate) fn handle_answer<M: Memory>(
+        &mut self,
+        lower: &mut Lower<'_, M>,
+        index: StreamIndex,
+        answer: &Answer,
+    ) -> Result<(), Discard> {
+        let input = match *answer {
+            Answer::Accept(_) => Input::Accepted,
+            Answer::Refuse(reason) => Input::Refused(reason),
+            Answer::Confirm => Input::Confirmed,
+            Answer::Disconnect => Input::Disconnected,
+        };
+        let record = &mut self.records[index];
+        if record.phase.step(record.is_peer_to_peer, input).is_none() {
+            return Err(Discard::StaleConnection);
+        }
+        if let Err(violation) = lower.take_answer(index, answer, &record.local, &mut record.remote)
+        {
+            self.abandon(lower, index, Failure::Violation(violation));
+            return Err(Discard::Violation);
+        }
+        self.transition(lower, index, input);
+        self.proceed_if_framed(lower, index);
+        Ok(())
+    }
+
+    /// Takes a `WITHDRAW`, and says whether it was for a connection.
+    pub(crate) fn handle_withdraw<M: Memory>(
+        &mut self,
+        lower: &mut Lower<'_, M>,
+        peer: PeerIndex,
+        reference: u32,
+    ) -> bool {
+        let withdrawn = lower.streams.of_peer(peer).find(|&(index, stream)| {
+            stream.purpose() == Some(Purpose::Connection)
+                && stream.remote_reference() == reference
+                && self.records[index].phase.step(false, Input::Withdrawn).is_some()
+        });
+        let Some((index, _)) = withdrawn else { return false };
+        self.transition(lower, index, Input::Withdrawn);
+        true
+    }
+
+    /// Answers an `ACCEPT` that nothing waits for. Usually a `WITHDRAW` is on its way already, but
+    /// the acceptor must not depend on it.
+    pub(crate) fn disconnect_stray<M: Memory>(
+        &mut self,
+        lower: &mut Lower<'_, M>,
+        peer: PeerIndex,
+        reference: u32,
+    ) -> Result<(), Discard> {
+        self.replies.send(&mut lower.peer(peer), Outbound::new(Kind::DISCONNECT, reference, 0))
+    }
+
+    fn make_offer<M: Memory>(
+        &mut self,
+        lower: &mut Lower<'_, M>,
+        peer: PeerIndex,
+        incoming: &Incoming,
+    ) -> Result<(), Refusal> {
+        let listener = self.listeners.with_room_for(&incoming.target)?;
+        let index = lower.streams.occupy(Purpose::Connection).ok_or(Refusal::Busy)?;
+        let record = &mut self.records[index];
+        let address = lower.peers.slot(peer).address();
+        *record = Connection::new(address, &incoming.target, &incoming.source);
+        record.remote = incoming.parameters;
+        record.is_unreported = true;
+        self.listeners.join_backlog(listener, record);
+        lower.streams.attach(index, peer);
+        lower.streams.set_remote_reference(index, incoming.reference);
+        self.transition(lower, index, Input::Requested);
         Ok(())
     }
 
     /// Finds the peer-to-peer attempt that mirrors a request. The end with the higher incarnation
-    /// accepts; within one endpoint, the attempt in the higher slot does.
-    fn match_attempt(&mut self, peer: u32, asked: &Asked) -> Result<(), Refusal> {
-        let theirs = self.peers.slot(peer).ok_or(Refusal::NoMatch)?.incarnation;
-        let theirs = (theirs, self.connections.index_in(asked.reference));
-        let ours = |index| (self.peers.incarnation, index);
-        let found = self.connections.of_peer(peer).find(|&(index, slot)| {
-            let is_free = match ours(index).cmp(&theirs) {
-                core::cmp::Ordering::Greater => {
-                    matches!(slot.state, State::Requesting | State::Waiting)
-                }
-                core::cmp::Ordering::Less => {
-                    matches!(slot.state, State::Waiting) && slot.unacknowledged == 0
-                }
-                core::cmp::Ordering::Equal => false,
+    /// accepts. Within one endpoint, the attempt in the higher slot does.
+    fn match_attempt<M: Memory>(
+        &mut self,
+        lower: &mut Lower<'_, M>,
+        peer: PeerIndex,
+        incoming: &Incoming,
+    ) -> Result<(), Refusal> {
+        let their_slot = lower.streams.index_in(incoming.reference);
+        let theirs = (lower.peers.slot(peer).incarnation(), their_slot);
+        let own_incarnation = lower.peers.incarnation();
+        let rank = |index: StreamIndex| (own_incarnation, index).cmp(&theirs);
+        let mirror = lower.streams.of_peer(peer).find(|&(index, stream)| {
+            let record = &self.records[index];
+            let is_free = match rank(index) {
+                Ordering::Greater => matches!(record.phase, Phase::Requesting | Phase::Waiting),
+                Ordering::Less => record.phase == Phase::Waiting && !stream.has_unacked(),
+                Ordering::Equal => false,
             };
             is_free
-                && slot.is_peer_to_peer
-                && (&slot.name, &slot.remote_name) == (&asked.target, &asked.source)
+                && stream.purpose() == Some(Purpose::Connection)
+                && record.is_peer_to_peer
+                && record.name == incoming.target.to_wire()
+                && record.remote_name == incoming.source.to_wire()
         });
-        let (index, _) = found.ok_or(Refusal::NoMatch)?;
-        if ours(index) < theirs {
-            self.transition(index, Input::Invited);
+        let (index, _) = mirror.ok_or(Refusal::NoMatch)?;
+        if rank(index) == Ordering::Less {
+            self.transition(lower, index, Input::Invited);
             return Err(Refusal::NoMatch);
         }
-        let slot = self.connections.slot_mut(index).ok_or(Refusal::NoMatch)?;
-        (slot.remote, slot.remote_reference) = (asked.side, asked.reference);
-        let verdict = slot.local.check(&asked.side);
-        self.transition(index, Input::Matched);
-        match verdict {
-            Ok(()) => self.proceed_if_framed(index),
-            Err(reason) => drop(self.transition(index, Input::Abandon(Failure::Refused(reason)))),
+        self.records[index].remote = incoming.parameters;
+        lower.streams.set_remote_reference(index, incoming.reference);
+        self.transition(lower, index, Input::Matched);
+        match self.records[index].local.check(&incoming.parameters) {
+            Ok(()) => self.proceed_if_framed(lower, index),
+            Err(reason) => self.abandon(lower, index, Failure::Refused(reason)),
         }
         Ok(())
-    }
-
-    fn handle_accept(&mut self, peer: u32, frame: &Inbound<'_>) -> Result<(), Discard> {
-        let terms = *split::<Terms>(self.peers.pool.bytes(frame.body))?.0;
-        let is_requesting = |&index: &u32| {
-            self.connections.slot(index).is_some_and(|it| matches!(it.state, State::Requesting))
-        };
-        let Some(index) = self.connections.target(peer, frame.target).filter(is_requesting) else {
-            // Usually a WITHDRAW is on its way already, but the acceptor must not depend on it.
-            self.peers.send_reply(peer, Label::new(Kind::DISCONNECT, terms.reference.get(), 0))?;
-            return Err(Discard::StaleConnection);
-        };
-        self.check_turn(index, State::Requesting)?;
-        let slot = self.connections.slot_mut(index).ok_or(Discard::StaleConnection)?;
-        let Some(side) = Side::from_wire(&terms).ok().filter(|it| slot.local.check(it).is_ok())
-        else {
-            return Err(self.violate(index, Violation::Handshake));
-        };
-        (slot.remote, slot.remote_reference) = (side, terms.reference.get());
-        self.transition(index, Input::Accepted);
-        self.proceed_if_framed(index);
-        Ok(())
-    }
-
-    /// A stream in frames has no queue pair to wait for.
-    fn proceed_if_framed(&mut self, index: u32) {
-        if self.connections.slot(index).is_some_and(|slot| slot.local.queue_pair.is_none()) {
-            self.transition(index, Input::Proceed);
-        }
-    }
-
-    fn handle_withdraw(&mut self, peer: u32, reference: u32) -> Result<(), Discard> {
-        let found = self.connections.of_peer(peer).find(|(_, slot)| {
-            matches!(slot.state, State::Offered | State::Accepting)
-                && slot.remote_reference == reference
-        });
-        match found {
-            Some((index, _)) => self.transition(index, Input::Withdrawn),
-            None => self.withdraw_announcements(peer, Some(reference)),
-        }
-        .ok_or(Discard::StaleConnection)
     }
 }

@@ -4,8 +4,8 @@ use core::fmt;
 
 use zerocopy::FromZeros;
 
-use crate::Error;
-use crate::storage::copy;
+use crate::base::bytes::copy;
+use crate::base::error::{Error, MAX_NAME_LENGTH};
 use crate::wire::Text;
 
 /// An opaque name of up to 64 bytes.
@@ -14,7 +14,7 @@ pub struct Name(Text);
 
 impl Name {
     /// The most bytes in one.
-    pub const MAX_LENGTH: usize = 64;
+    pub const MAX_LENGTH: usize = MAX_NAME_LENGTH;
 
     /// The name with no bytes.
     pub const EMPTY: Self = Self(Text { length: 0, bytes: [0; _] });

@@ -5,7 +5,7 @@
 //! address, which is all that IMPI asks, and no real process identifier reaches the marker.
 
 use super::Process;
-use crate::Address;
+use crate::base::address::Address;
 
 const MARKER: u64 = b'S' as u64;
 

@@ -1,6 +1,6 @@
 //! Bounds on size and time.
 
-use crate::Duration;
+use crate::base::time::Duration;
 
 /// The most clients in a job: the protocol's masks have one bit for each.
 pub const MAX_CLIENTS: u32 = 32;

@@ -6,7 +6,7 @@
 use zerocopy::network_endian::U32;
 
 use super::stream::Gather;
-use crate::{Duration, Instant};
+use crate::base::time::{Duration, Instant};
 
 /// Why a connection was turned away, or why the step failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

@@ -1,103 +1,102 @@
-//! Tagged messages.
+//! Tagged messages. See "Messages" in docs/wire.md.
 //!
-//! Small ones are packed into frames, which wait in the receiver's mailbox for that peer. Each
-//! mailbox has its own credit, so a message that nobody receives holds up only its sender's later
-//! messages. A large one leaves just an announcement there, which keeps its place in the order,
-//! and moves as a one-way stream once the receiver has a buffer for it.
+//! Small ones are sent eagerly. They are packed into frames, which wait in the receiver's mailbox
+//! for that peer: its unexpected queue. Each mailbox has its own credit, so a message that nobody
+//! receives holds up only its sender's later messages.
+//!
+//! A large one goes by rendezvous. It leaves just an announcement in the mailbox, which keeps its
+//! place in the order, and moves as a one-way stream once the receiver has a buffer for it.
+//!
+//! | Module | Its job |
+//! |---|---|
+//! | `credit`, `rendezvous` | Pure transitions |
+//! | `record` | The messages in a frame |
+//! | `mailbox` | What is kept for each peer, and frames as they leave and arrive |
+//! | `send`, `matching` | Sends, and receives matched with what has arrived |
+//! | `transfer` | Large messages under way |
 
-mod receive;
+mod credit;
+mod mailbox;
+mod matching;
+mod record;
+mod rendezvous;
 mod send;
 mod transfer;
 
-use zerocopy::{FromBytes, Immutable, IntoBytes};
+pub(crate) use mailbox::BadMessages;
+pub use matching::{Envelope, Filter, Received};
+pub use send::Sent;
 
-pub use receive::{Envelope, Filter, Received};
-pub use send::{Sent, Ticket};
-pub use transfer::TransferId;
-
-use crate::storage::pool::List;
+use self::mailbox::Mailbox;
+use self::transfer::Transfer;
+use crate::base::config::{Config, ConfigError};
+use crate::base::index::{PeerIndex, StreamIndex};
+use crate::storage::arena::Arena;
+use crate::storage::pool::Share;
 use crate::storage::queue::Queue;
-use crate::storage::{Carver, NONE};
+use crate::storage::table::Table;
+use crate::stream::{Lower, Purpose, Streams};
 
-/// The messages to and from one peer.
-#[derive(Clone, Copy, Hash, FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-struct Mailbox {
-    /// Frames with messages that have not been received. In each, `word` counts those, and
-    /// `target` is an offset that none of them is before.
-    held: List,
-    /// The frame being filled, or [`NONE`]. Its `owner` counts the small messages in it.
-    open: u32,
-    /// Small messages queued and acknowledged, ever. Both wrap.
-    sent: u32,
-    delivered: u32,
-    /// Frames sent whose credit has not come back.
-    spent: u16,
-    unacknowledged: u16,
-    held_frames: u16,
-    /// Frames emptied whose credit has not gone back.
-    owed: u16,
-    /// Large messages under way to this peer.
-    transfers: u16,
-    /// Frames of credit alone that are unacknowledged: at most one.
-    credit_frames: u16,
-}
-
-impl Mailbox {
-    const EMPTY: Self = Self {
-        held: List::EMPTY,
-        open: NONE,
-        sent: 0,
-        delivered: 0,
-        spent: 0,
-        unacknowledged: 0,
-        held_frames: 0,
-        owed: 0,
-        transfers: 0,
-        credit_frames: 0,
-    };
-}
-
+/// The message layer.
 #[derive(Hash)]
-pub(crate) struct Mailboxes<'a> {
-    by_peer: &'a mut [Mailbox],
-    /// Every peer with held frames, and some that had them. Receives from any peer take turns.
-    occupied: Queue<'a>,
-    /// Peers for which a large message found no slot.
-    starved: Queue<'a>,
+pub(crate) struct Messages<'a> {
+    mailboxes: Table<'a, PeerIndex, Mailbox>,
+    /// An entry means something only while its stream carries a large message.
+    transfers: Table<'a, StreamIndex, Transfer>,
+    /// Every peer with unreceived messages, and some that had them. Receives from any take turns.
+    occupied: Queue<'a, PeerIndex>,
+    /// The peers whose messages, credit or acknowledgements the application should look at.
+    eventful: Queue<'a, PeerIndex>,
+    /// The peers for which a large message found no slot to be sent in.
+    blocked_sends: Queue<'a, PeerIndex>,
+    /// The peers from which a large message found no slot to be received in.
+    blocked_receives: Queue<'a, PeerIndex>,
 }
 
-impl<'a> Mailboxes<'a> {
-    pub(crate) const fn table_size(peers: u64) -> u64 {
-        Carver::size::<Mailbox>(peers) + 2 * Queue::size(peers)
+impl<'a> Messages<'a> {
+    /// The bytes of tables that the layer takes.
+    pub(crate) const fn table_size(config: &Config) -> u64 {
+        Arena::table_size::<Mailbox>(config.peers as u64)
+            + Arena::table_size::<Transfer>(Streams::slot_count(config))
+            + 4 * Queue::<PeerIndex>::size(config.peers as u64)
     }
 
-    pub(crate) fn new(carver: &mut Carver<'a>, peers: u32) -> Self {
-        Self {
-            by_peer: carver.fill(peers, Mailbox::EMPTY),
-            occupied: Queue::new(carver, peers),
-            starved: Queue::new(carver, peers),
-        }
+    /// The layer's share of the pool: for each peer, a mailbox each way and one return of credit.
+    pub(crate) const fn frames(config: &Config) -> Share {
+        let peers = config.peers as u64;
+        Share { buffered: 2 * peers * config.message_frames as u64, bare: peers }
     }
 
+    pub(crate) fn new(config: &Config, arena: &mut Arena<'a>) -> Result<Self, ConfigError> {
+        Ok(Self {
+            mailboxes: arena.filled(config.peers, Mailbox::EMPTY)?,
+            transfers: arena.zeroed(Streams::slot_count(config) as u32)?,
+            occupied: Queue::new(arena, config.peers)?,
+            eventful: Queue::new(arena, config.peers)?,
+            blocked_sends: Queue::new(arena, config.peers)?,
+            blocked_receives: Queue::new(arena, config.peers)?,
+        })
+    }
+
+    /// The next peer for which a send or a receive is worth trying again.
     #[inline]
-    fn of(&mut self, peer: u32) -> Option<&mut Mailbox> {
-        self.by_peer.get_mut(peer as usize)
+    pub(crate) fn poll_event<M>(&mut self, lower: &Lower<'_, M>) -> Option<PeerIndex> {
+        self.eventful
+            .pop()
+            .or_else(|| unblock(&mut self.blocked_sends, lower, Purpose::Sending))
+            .or_else(|| unblock(&mut self.blocked_receives, lower, Purpose::Receiving))
     }
+}
 
-    /// The small messages to `peer` that it has not acknowledged.
-    pub(crate) fn undelivered(&self, peer: u32) -> u32 {
-        self.by_peer.get(peer as usize).map_or(0, |it| it.sent.wrapping_sub(it.delivered))
+/// The next peer in `blocked` that is still there, once there is a slot for `purpose`.
+#[inline]
+fn unblock<M>(
+    blocked: &mut Queue<'_, PeerIndex>,
+    lower: &Lower<'_, M>,
+    purpose: Purpose,
+) -> Option<PeerIndex> {
+    if blocked.is_empty() || !lower.streams.has_room(purpose) {
+        return None;
     }
-
-    pub(crate) fn holds_any(&self, peer: u32) -> bool {
-        self.by_peer.get(peer as usize).is_some_and(|mailbox| !mailbox.held.is_empty())
-    }
-
-    /// Makes an empty mailbox ready for the slot's next peer.
-    pub(crate) fn reset(&mut self, peer: u32) {
-        if let Some(mailbox) = self.of(peer) {
-            *mailbox = Mailbox::EMPTY;
-        }
-    }
+    core::iter::from_fn(|| blocked.pop()).find(|&it| lower.peers.slot(it).phase().is_confirmed())
 }

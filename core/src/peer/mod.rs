@@ -1,263 +1,276 @@
 //! Reliable, ordered frames between endpoints, over datagrams that may be lost, repeated or
 //! reordered. No other layer deals with loss, congestion or liveness.
+//!
+//! [`Peers`] is the table, and [`PeerMut`] is one peer, borrowed for a packet or a call. The layer
+//! knows no kind of frame but END. It hands frames up as [`Inbound`], acknowledgements as
+//! [`Acked`], and the end of a peer as [`PeerClosed`].
+//!
+//! | Module | Its job |
+//! |---|---|
+//! | `lifecycle`, `handshake`, `liveness`, `congestion`, `rtt` | Pure decisions |
+//! | `table`, `admission`, `timer` | Apply them: take, find, admit and close peers |
+//! | `packet` | Builds and opens every packet between peers |
+//! | `path` | An address, with its round trip, window and pacing |
+//! | `schedule`, `recovery` | What to send next, and what has been sent |
+//! | `ack` | What has arrived, and when to say so |
+//! | `send`, `receive` | A peer's two directions, made of the above |
 
-mod api;
-mod arrival;
+mod ack;
+mod admission;
+pub(crate) mod alias;
 mod congestion;
-#[cfg(feature = "express")]
-mod express;
 mod handshake;
 mod lifecycle;
 mod liveness;
-mod receiver;
+mod packet;
+mod path;
+mod receive;
+mod recovery;
 mod rtt;
+mod schedule;
 mod secret;
-mod sender;
-mod sequence;
+mod send;
 mod slot;
 mod table;
+mod timer;
 mod timing;
 mod transmit;
 
 use core::hash::{Hash, Hasher};
+use core::ops::Deref;
 
-pub use api::{PeerId, PeerInfo};
-pub(crate) use arrival::Inbound;
-pub(crate) use handshake::deny;
+pub(crate) use ack::Intake;
+pub(crate) use admission::Response;
 pub(crate) use lifecycle::Phase;
-pub use lifecycle::{Denial, Departure};
-pub(crate) use sender::Completed;
-pub use slot::PeerSlot;
+pub(crate) use packet::{Routed, Staged, max_body};
+pub(crate) use receive::Inbound;
+pub(crate) use recovery::{Acked, AckedFrames};
+pub(crate) use send::Outbound;
+pub use slot::{PeerInfo, PeerSlot};
+pub(crate) use table::PeerClosed;
 pub use transmit::Transmit;
 
-use self::receiver::Spare;
-use self::secret::{Purpose, Secret};
-use self::table::Bucket;
+use self::ack::ReorderBudget;
+use self::handshake::Identity;
+use self::packet::Outbox;
+use self::table::AddressIndex;
 use self::timing::Timing;
-use crate::counters::Ledger;
-use crate::storage::pool::{Frame, List, Pool};
+use crate::base::cause::Departure;
+use crate::base::config::{Config, ConfigError};
+use crate::base::error::Error;
+use crate::base::handle::PeerId;
+use crate::base::index::PeerIndex;
+use crate::base::time::{Duration, Instant};
+use crate::context::Context;
+use crate::storage::arena::Arena;
+use crate::storage::pool::Share;
 use crate::storage::queue::Queue;
+use crate::storage::table::Table;
 use crate::storage::timers::Timers;
-use crate::storage::{Carver, Memory, NONE};
-use crate::wire::{HEADER_SIZE, Kind, MAX_RANGES, Range};
-use crate::{Config, Counters, Discard, Instant};
 
 /// The peer layer.
-// The fields in use most come first, where Thumb code reaches them with short instructions.
-#[repr(C)]
-pub(crate) struct Peers<'a, M> {
-    slots: &'a mut [PeerSlot],
-    pub(crate) pool: Pool<'a, M>,
-    /// The latest time seen. It never goes back, whatever the caller's clock does.
-    pub(crate) now: Instant,
-    pub(crate) incarnation: u64,
-    pub(crate) magic: u32,
-    secret: Secret,
-    timing: Timing,
-    buckets: &'a mut [Bucket],
-    /// Oldest first, so that an ended peer is remembered for as long as can be.
-    free: List,
+pub(crate) struct Peers<'a> {
+    slots: Table<'a, PeerIndex, PeerSlot, PeerSlot>,
+    common: Common<'a>,
+    identity: Identity,
+    by_address: AddressIndex<'a>,
+    /// The free slots, oldest first, so that an ended peer is remembered for as long as can be.
+    free: Queue<'a, PeerIndex>,
+    /// How many peers are being dialled, are established or are being released.
     live: u32,
     /// Every unconfirmed peer, and some that were. Those in front are evicted first.
-    unconfirmed: Queue<'a>,
-    timers: Timers<'a>,
-    ready: Queue<'a>,
-    noticed: Queue<'a>,
-    /// The peer that has just gone, until the layers above have let go of it.
-    fallen: u32,
-    spare: Spare,
-    pub(crate) config: Config,
-    pub(crate) counters: Ledger<'a>,
-    /// The packet that was last built outside the pool.
-    scratch: [u8; HEADER_SIZE + MAX_RANGES * size_of::<Range>()],
+    unconfirmed: Queue<'a, PeerIndex>,
+    /// The peers whose departure the application has not heard of.
+    departed: Queue<'a, PeerIndex>,
 }
 
-/// Something that the application must hear about a peer.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Notice {
-    Joined = 1,
-    Pong = 2,
-    Mail = 4,
-    Departed = 8,
+/// What each peer shares with the others.
+struct Common<'a> {
+    timing: Timing,
+    timers: Timers<'a, PeerIndex>,
+    /// The peers that may have something to send. They take turns.
+    ready: Queue<'a, PeerIndex>,
+    /// The peers with a [`PeerEvent`] to report.
+    eventful: Queue<'a, PeerIndex>,
+    reorder: ReorderBudget,
+    outbox: Outbox,
 }
 
-/// What an outgoing frame has besides its body.
-#[derive(Clone, Copy)]
-pub(crate) struct Label {
-    pub(crate) kind: Kind,
-    pub(crate) target: u32,
-    pub(crate) word: u32,
-    /// Comes back with the completion.
-    pub(crate) owner: u32,
-    pub(crate) traffic_class: u8,
-    pub(crate) urgent: bool,
+/// One peer, borrowed with all that it needs for one packet or one call.
+pub(crate) struct PeerMut<'p, 'a, M> {
+    index: PeerIndex,
+    slot: &'p mut PeerSlot,
+    common: &'p mut Common<'a>,
+    pub(crate) context: &'p mut Context<'a, M>,
 }
 
-impl Label {
-    /// An urgent frame that belongs to nothing.
-    pub(crate) const fn new(kind: Kind, target: u32, word: u32) -> Self {
-        Self { kind, target, word, owner: NONE, traffic_class: 0, urgent: true }
+/// News of a live peer.
+pub(crate) enum PeerEvent {
+    /// Its handshake is over.
+    Joined,
+    /// It has answered a ping, after this long.
+    Pong(Duration),
+}
+
+impl<'a> Peers<'a> {
+    /// The bytes of tables that the layer takes.
+    pub(crate) const fn table_size(config: &Config) -> u64 {
+        let peers = config.peers as u64;
+        AddressIndex::size(peers)
+            + Timers::<PeerIndex>::size(peers)
+            + 5 * Queue::<PeerIndex>::size(peers)
     }
 
-    #[inline]
-    fn apply(self, frame: &mut Frame) {
-        (frame.kind, frame.target, frame.word) = (self.kind, self.target, self.word);
-        (frame.owner, frame.traffic_class) = (self.owner, self.traffic_class);
-        frame.urgent = self.urgent.into();
+    /// The layer's share of the pool: frames that came out of order, and an END for each peer.
+    pub(crate) const fn frames(config: &Config) -> Share {
+        Share { buffered: config.reorder_buffers as u64, bare: config.peers as u64 }
     }
-}
 
-/// How many refusals, which have no connection to be counted against, can be queued in all.
-///
-/// Two ends that both put requests off would wait for each other, since their refusals are queued
-/// behind their own requests. So there is room for more than a peer of the same size can ask for.
-pub(crate) const fn spare_replies(config: &Config) -> u32 {
-    config.streams.saturating_mul(4).saturating_add(config.reorder_buffers).saturating_add(8)
-}
-
-impl<M> Peers<'_, M> {
-    pub(crate) const fn table_size(peers: u64) -> u64 {
-        Carver::size::<Bucket>(peers / 2 + 1) + Timers::size(peers) + 3 * Queue::size(peers)
-    }
-}
-
-impl<'a, M: Memory> Peers<'a, M> {
     pub(crate) fn new(
         config: &Config,
         seed: &[u8; 16],
-        (slots, buffers): (&'a mut [PeerSlot], M),
-        carver: &mut Carver<'a>,
-    ) -> Self {
-        for (slot, next) in slots.iter_mut().zip(1..) {
-            slot.clear().next = if next < config.peers { next } else { NONE };
-        }
-        let frames = (config.buffered_frames() as u32, config.bare_frames() as u32);
-        let secret = Secret::new(seed);
-        Self {
-            config: *config,
-            pool: Pool::new(carver, frames, buffers, config.mtu),
-            counters: Ledger {
-                total: Counters::default(),
-                by_peer: carver.take(config.counted_peers()),
-            },
-            now: Instant::ZERO,
-            incarnation: secret.derive(Purpose::Incarnation, &[]),
-            magic: (secret.derive(Purpose::Magic, &[]) as u32).max(1),
-            secret,
-            timing: Timing::new(config),
+        slots: &'a mut [PeerSlot],
+        arena: &mut Arena<'a>,
+    ) -> Result<Self, ConfigError> {
+        slots.fill(PeerSlot::EMPTY);
+        let slots = Table::new(slots, PeerSlot::EMPTY);
+        let mut free = Queue::new(arena, config.peers)?;
+        slots.indices().for_each(|index| free.push(index));
+        Ok(Self {
             slots,
-            buckets: carver.fill(config.peers / 2 + 1, Bucket::EMPTY),
-            free: List { head: 0, tail: config.peers.wrapping_sub(1) },
-            live: 0,
-            unconfirmed: Queue::new(carver, config.peers),
-            timers: Timers::new(carver, config.peers),
-            ready: Queue::new(carver, config.peers),
-            noticed: Queue::new(carver, config.peers),
-            fallen: NONE,
-            spare: Spare {
-                free: config.reorder_buffers,
-                share: config.reorder_buffers.div_ceil(2),
-                replies: spare_replies(config),
-                reply_share: u16::try_from(spare_replies(config) / 2).unwrap_or(u16::MAX),
+            common: Common {
+                timing: Timing::new(config),
+                timers: Timers::new(arena, config.peers)?,
+                ready: Queue::new(arena, config.peers)?,
+                eventful: Queue::new(arena, config.peers)?,
+                reorder: ReorderBudget::new(config.reorder_buffers),
+                outbox: Outbox::EMPTY,
             },
-            scratch: [0; _],
-        }
+            identity: Identity::new(seed),
+            by_address: AddressIndex::new(arena, config.peers)?,
+            free,
+            live: 0,
+            unconfirmed: Queue::new(arena, config.peers)?,
+            departed: Queue::new(arena, config.peers)?,
+        })
     }
 
-    #[cfg_attr(feature = "express", inline)]
-    #[cfg_attr(not(feature = "express"), inline(never))]
-    pub(crate) fn advance(&mut self, now: Instant) {
-        self.now = self.now.max(now);
+    /// The random number of this start of the endpoint.
+    pub(crate) fn incarnation(&self) -> u64 {
+        self.identity.incarnation()
     }
 
-    #[inline]
-    pub(crate) fn slot(&self, index: u32) -> Option<&PeerSlot> {
-        self.slots.get(index as usize)
+    /// What a directory lists for this start of the endpoint. It is never zero.
+    pub(crate) fn magic(&self) -> u32 {
+        self.identity.magic()
     }
 
-    /// Queues frame `id` for a live peer. It comes back completed, or is released with the peer.
-    #[inline]
-    pub(crate) fn send(&mut self, index: u32, id: u32, label: Label) -> Option<()> {
-        let slot = self.slots.get_mut(index as usize)?;
-        debug_assert!(slot.phase.is_live());
-        label.apply(self.pool.frame_mut(id)?);
-        // Behind another unsent frame, it waits for whatever that one waits for.
-        if slot.sender.enqueue(&mut self.pool, id) {
-            self.ready.push(index);
-        }
-        Some(())
-    }
-
-    pub(crate) fn send_bare(&mut self, index: u32, label: Label) -> Option<()> {
-        let id = self.pool.allocate_bare()?;
-        self.send(index, id, label)
-    }
-
-    /// Queues a refusal. If other peers have drawn all that there is room for, this one goes
-    /// without, and so meets its own deadline instead.
-    pub(crate) fn send_reply(&mut self, index: u32, label: Label) -> Result<(), Discard> {
-        let receiver = &mut self.slots.get_mut(index as usize).ok_or(Discard::Stranger)?.receiver;
-        if self.spare.replies == 0 || receiver.replies >= self.spare.reply_share {
-            return Err(Discard::NoBuffer);
-        }
-        receiver.replies += 1;
-        self.spare.replies -= 1;
-        self.send_bare(index, label).ok_or(Discard::NoBuffer)
-    }
-
-    pub(crate) fn handle_reply_completed(&mut self, index: u32) -> Option<()> {
-        let receiver = &mut self.slots.get_mut(index as usize)?.receiver;
-        receiver.replies = receiver.replies.checked_sub(1)?;
-        self.spare.replies += 1;
-        Some(())
-    }
-
-    /// Asks for the acknowledgement of everything queued, without the usual delay.
-    pub(crate) fn hurry(&mut self, index: u32) -> Option<()> {
-        let slot = self.slots.get_mut(index as usize)?;
-        let last = self.pool.frame_mut(slot.sender.queue.tail).filter(|it| it.urgent == 0)?;
-        last.urgent = 1;
-        if !slot.sender.has_unsent() {
-            slot.sender.call_due = true;
-            self.ready.push(index);
-        }
-        Some(())
+    /// How many peers are being dialled, are established or are being released.
+    pub(crate) fn live(&self) -> u32 {
+        self.live
     }
 
     #[inline]
-    pub(crate) fn notify(&mut self, index: u32, notice: Notice) {
-        if let Some(slot) = self.slots.get_mut(index as usize) {
-            slot.notices |= notice as u8;
-            self.noticed.push(index);
+    pub(crate) fn slot(&self, index: PeerIndex) -> &PeerSlot {
+        &self.slots[index]
+    }
+
+    #[inline]
+    pub(crate) fn view<'p, M>(
+        &'p mut self,
+        context: &'p mut Context<'a, M>,
+        index: PeerIndex,
+    ) -> PeerMut<'p, 'a, M> {
+        PeerMut { index, slot: &mut self.slots[index], common: &mut self.common, context }
+    }
+
+    /// The handle of the slot's present peer.
+    #[inline]
+    pub(crate) fn id(&self, index: PeerIndex) -> PeerId {
+        PeerId { index, generation: self.slots[index].generation }
+    }
+
+    /// The slot that an application's handle names.
+    #[inline]
+    pub(crate) fn resolve(&self, peer: PeerId) -> Result<&PeerSlot, Error> {
+        match self.slots.lookup(peer.index) {
+            Some(slot) if slot.generation == peer.generation && !slot.phase.is_free() => Ok(slot),
+            _ => Err(Error::StaleHandle),
         }
     }
 
     #[inline]
-    pub(crate) fn has_notices(&self) -> bool {
-        self.noticed.len() > 0
+    pub(crate) fn next_deadline(&self) -> Instant {
+        self.common.timers.earliest()
     }
 
-    /// The next notice. A departure is a peer's last.
+    /// The next news of a live peer. A peer's `Joined` comes before its `Pong`.
     #[inline]
-    pub(crate) fn poll_notice(&mut self) -> Option<(u32, Notice)> {
-        let index = self.noticed.pop()?;
-        let slot = self.slots.get_mut(index as usize)?;
-        let notice = [Notice::Joined, Notice::Pong, Notice::Mail, Notice::Departed]
-            .into_iter()
-            .find(|&notice| slot.notices & notice as u8 != 0)?;
-        slot.notices &= !(notice as u8);
-        if slot.notices != 0 {
-            self.noticed.push(index);
+    pub(crate) fn poll_event(&mut self) -> Option<(PeerId, PeerEvent)> {
+        let index = self.common.eventful.pop()?;
+        let slot = &mut self.slots[index];
+        let event = if core::mem::take(&mut slot.unreported.joined) {
+            PeerEvent::Joined
+        } else {
+            slot.unreported.pong = false;
+            PeerEvent::Pong(slot.liveness.last_round_trip().duration())
+        };
+        if slot.unreported.pong {
+            self.common.eventful.push(index);
         }
-        Some((index, notice))
+        Some((self.id(index), event))
+    }
+
+    /// The next peer that has gone. Its slot can be [forgotten](Self::forget) from then on.
+    #[inline]
+    pub(crate) fn poll_departure(&mut self) -> Option<(PeerId, Departure)> {
+        let index = self.departed.pop()?;
+        let slot = &mut self.slots[index];
+        slot.unreported.departure = false;
+        Some((PeerId { index, generation: slot.generation }, slot.phase.departure()?))
     }
 }
 
-impl<M: Memory> Hash for Peers<'_, M> {
+impl<M> PeerMut<'_, '_, M> {
+    #[inline]
+    pub(crate) fn index(&self) -> PeerIndex {
+        self.index
+    }
+
+    /// Notes that somebody uses the peer, so that no [tentative dial](Peers::dial_tentatively)
+    /// releases it.
+    #[inline]
+    pub(crate) fn keep(&mut self) {
+        self.slot.is_tentative = false;
+    }
+
+    /// Has [`Peers::poll_transmit`] look at this peer.
+    #[inline]
+    fn mark_ready(&mut self) {
+        self.common.ready.push(self.index);
+    }
+
+    /// Has the peer's timer fire no later than `deadline`.
+    #[inline]
+    fn arm_timer(&mut self, deadline: Instant) {
+        self.common.timers.arm(self.index, deadline);
+    }
+}
+
+impl<M> Deref for PeerMut<'_, '_, M> {
+    type Target = PeerSlot;
+
+    #[inline]
+    fn deref(&self) -> &PeerSlot {
+        self.slot
+    }
+}
+
+impl Hash for Peers<'_> {
     fn hash<H: Hasher>(&self, state: &mut H) {
+        let Common { timers, ready, eventful, reorder, timing: _, outbox: _ } = &self.common;
         // The incarnation stands for all that is drawn from the seed.
-        (&self.pool, self.now, self.incarnation, &self.slots, &self.buckets).hash(state);
-        (self.free, self.live, self.fallen, &self.spare).hash(state);
-        (&self.timers, &self.ready, &self.noticed, &self.unconfirmed).hash(state);
+        (self.incarnation(), &self.slots, &self.by_address, &self.free, self.live).hash(state);
+        (timers, ready, eventful, reorder, &self.unconfirmed, &self.departed).hash(state);
     }
 }

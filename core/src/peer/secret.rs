@@ -2,11 +2,11 @@
 
 use siphasher::sip::SipHasher24;
 
-use crate::storage::copy;
+use crate::base::bytes::copy;
 
-/// Keeps the outputs for different purposes apart.
+/// Keeps the outputs for different uses apart.
 #[derive(Clone, Copy)]
-pub(super) enum Purpose {
+pub(super) enum Domain {
     Incarnation,
     Magic,
     Token,
@@ -22,11 +22,11 @@ impl Secret {
         Self(*seed)
     }
 
-    /// A pseudo-random function. The parts for one purpose always have the same lengths, and come
+    /// A pseudo-random function. The parts for one domain always have the same lengths, and come
     /// to less than 64 bytes.
-    #[inline(never)]
-    pub(super) fn derive(&self, purpose: Purpose, parts: &[&[u8]]) -> u64 {
-        let (mut message, mut length) = ([purpose as u8; 64], 1);
+    pub(super) fn derive(&self, domain: Domain, parts: &[&[u8]]) -> u64 {
+        let mut message = [domain as u8; 64];
+        let mut length = 1;
         for part in parts {
             length += copy(message.get_mut(length..).unwrap_or_default(), part);
         }

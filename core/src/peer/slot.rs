@@ -1,127 +1,124 @@
 //! All that is kept about one peer.
 
-use zerocopy::FromZeros;
-
+use super::ack::Receiver;
+use super::handshake::Session;
 use super::lifecycle::Phase;
-use super::receiver::{Owed, Receiver};
-use super::sender::Sender;
-use super::timing::{Timing, from_ticks, stamp};
-use crate::storage::NONE;
-use crate::wire::{Header, Kind, Route};
-use crate::{Address, Instant};
+use super::liveness::Liveness;
+use super::packet::max_body;
+use super::path::Path;
+use super::recovery::Recovery;
+use super::schedule::Schedule;
+use crate::base::address::Address;
+use crate::base::cause::Departure;
+use crate::base::time::Duration;
 
 /// Room for one peer. An idle peer holds no buffer.
 #[derive(Clone, Hash)]
-// The fields in use most come first, where Thumb code reaches them with short instructions.
-#[repr(C)]
 pub struct PeerSlot {
-    pub(crate) phase: Phase,
-    /// [`Notice`](super::Notice) bits that the application has not polled.
-    pub(super) notices: u8,
-    pub(crate) mtu: u16,
-    pub(crate) generation: u32,
+    pub(super) phase: Phase,
+    /// Counts the slot's uses, so that an old handle is refused.
+    pub(super) generation: u32,
+    pub(super) session: Session,
+    /// The one way to the peer.
+    pub(super) path: Path,
+    pub(super) schedule: Schedule,
+    pub(super) recovery: Recovery,
     pub(super) receiver: Receiver,
-    pub(super) sender: Sender,
-    pub(super) heard_at: Instant,
-    pub(super) resend_at: Instant,
-    /// No frame leaves before this.
-    pub(super) paced_until: Instant,
-    /// When the oldest outstanding frame became the oldest, [coarsely](super::timing::coarse).
-    pub(super) progress_at: u32,
-    /// The next slot in the same bucket, or in the list of free slots.
-    pub(super) next: u32,
-    /// The peer's slot, and the token that both ends quote once established.
-    pub(super) route: Route,
-    pub(crate) address: Address,
-    pub(crate) incarnation: u64,
-    pub(super) alias: u64,
-    /// The last ping's round trip, in nanoseconds.
-    pub(super) pong: u32,
-    pub(crate) message_frames: u16,
+    pub(super) liveness: Liveness,
+    pub(super) unreported: Unreported,
     /// The application says that the address is this endpoint's own.
     pub(super) is_self: bool,
+    /// A tentative dial made the peer, and nobody has used it since.
+    pub(super) is_tentative: bool,
+    /// How many tentative dials have not been concluded.
+    pub(super) tentative_dials: u16,
+}
+
+/// What the application has still to hear about a peer.
+#[derive(Clone, Copy, Hash)]
+pub(super) struct Unreported {
+    pub(super) joined: bool,
+    pub(super) pong: bool,
+    pub(super) departure: bool,
+}
+
+/// What is known about a peer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub struct PeerInfo {
+    /// Where it is.
+    pub address: Address,
+    /// The alias that it gave, or zero.
+    pub alias: u64,
+    /// It is this very endpoint.
+    pub is_self: bool,
+    /// The datagram size in use, or zero before the handshake ends.
+    pub mtu: u16,
+    /// The smoothed round-trip time.
+    #[doc(alias = "rtt")]
+    pub round_trip: Duration,
+    /// The congestion window, in frames.
+    #[doc(alias = "cwnd")]
+    pub window: u32,
+    /// Why it is gone, if it is.
+    pub departure: Option<Departure>,
 }
 
 impl PeerSlot {
     /// A slot to fill storage with.
-    pub const EMPTY: Self = Self::empty();
+    pub const EMPTY: Self = Self {
+        phase: Phase::Free,
+        generation: 0,
+        session: Session::UNKNOWN,
+        path: Path::UNUSED,
+        schedule: Schedule::EMPTY,
+        recovery: Recovery::NEW,
+        receiver: Receiver::NEW,
+        liveness: Liveness::UNUSED,
+        unreported: Unreported { joined: false, pong: false, departure: false },
+        is_self: false,
+        is_tentative: false,
+        tentative_dials: 0,
+    };
 
-    /// As a function it takes less flash than a copy of the constant.
-    const fn empty() -> Self {
-        Self {
-            phase: Phase::Free,
-            generation: 0,
-            address: Address { host: [0; 16], port: 0, link: 0, via: 0 },
-            next: NONE,
-            route: zerocopy::transmute!([0u8; 8]),
-            incarnation: 0,
-            alias: 0,
-            mtu: 0,
-            message_frames: 0,
-            sender: Sender::NEW,
-            receiver: Receiver::NEW,
-            heard_at: Instant::ZERO,
-            progress_at: 0,
-            resend_at: Instant::NEVER,
-            paced_until: Instant::ZERO,
-            pong: 0,
-            notices: 0,
-            is_self: false,
-        }
-    }
-
-    #[inline(never)]
-    pub(super) fn clear(&mut self) -> &mut Self {
-        *self = Self::empty();
-        self
-    }
-
-    /// A slot that is dialling has one only if it has welcomed a greeting.
     #[inline]
-    pub(super) fn has_route(&self) -> bool {
-        self.mtu != 0
+    pub(crate) fn phase(&self) -> Phase {
+        self.phase
     }
 
-    /// A header with this endpoint's acknowledgement in it.
-    #[cfg_attr(feature = "express", inline(always))]
-    pub(super) fn header(&self, kind: Kind, now: Instant) -> Header {
-        let held = from_ticks(stamp(now).wrapping_sub(self.receiver.echo_at).into()).as_nanos();
-        let held = u32::try_from(held).unwrap_or(u32::MAX) / 1000;
-        Header {
-            kind,
-            flags: if self.receiver.early.is_empty() { 0 } else { Header::GAPS },
-            held: u16::try_from(held).unwrap_or(u16::MAX).into(),
-            route: self.route,
-            acknowledged: self.receiver.expected.0.into(),
-            echo: self.receiver.echo.0.into(),
-            ..Header::new_zeroed()
-        }
+    pub(crate) fn address(&self) -> Address {
+        self.path.address
     }
 
-    /// Whether a transmission may be waiting. Pacing can still hold it back.
+    /// The random number of the peer's present start.
+    pub(crate) fn incarnation(&self) -> u64 {
+        self.session.incarnation
+    }
+
+    /// The most bytes in the body of a frame, in either direction.
     #[inline]
-    pub(super) fn has_work(&self) -> bool {
-        self.sender.call_due || self.receiver.owed == Owed::Now || self.sender.allowance() > 0
+    pub(crate) fn max_body(&self) -> u16 {
+        max_body(self.session.mtu)
     }
 
-    /// Restarts the resend timer.
-    #[cfg_attr(feature = "express", inline(always))]
-    pub(super) fn restart_timer(&mut self, now: Instant, timing: &Timing) {
-        // A needless probe costs one frame, and waiting out the slack costs many round trips.
-        let margin = if self.sender.expects_tail_loss() { timing.slack / 32 } else { timing.slack };
-        let mut wait = self.sender.rtt.patience() + u64::from(margin);
-        if self.sender.backoff > 0 {
-            // Senders that lost their frames to one full queue must not all come back together.
-            let spread = (wait >> 9) * u64::from(self.route.token.get() as u8);
-            wait = (wait - spread) << self.sender.backoff.min(16);
+    /// How many frames of messages each end holds for the other.
+    #[inline]
+    pub(crate) fn message_frames(&self) -> u16 {
+        self.session.message_frames
+    }
+
+    /// What the application may know, in an endpoint whose own incarnation is `own`.
+    pub(crate) fn info(&self, own: u64) -> PeerInfo {
+        PeerInfo {
+            address: self.path.address,
+            alias: self.session.alias,
+            is_self: self.session.incarnation == own,
+            mtu: self.session.mtu,
+            round_trip: self.path.rtt.smoothed().duration(),
+            window: self.path.congestion.frames(),
+            departure: self.phase.departure(),
         }
-        let cap = u64::from(timing.retry_interval);
-        if wait > cap {
-            // The cap must not undercut the path itself. It ignores the smoothed time, which one
-            // pause of this host can raise so far that no resend would come before the timeout.
-            wait = wait.min(cap.max(self.sender.rtt.path().min(8 * cap) + u64::from(timing.slack)));
-        }
-        self.resend_at = now + from_ticks(wait);
     }
 }
 

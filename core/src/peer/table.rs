@@ -1,198 +1,262 @@
-//! Takes, finds and frees the slots of peers.
+//! Takes, finds, closes and frees the slots of peers. It does what each step of a peer's
+//! [lifecycle](super::lifecycle) calls for.
 
-use core::mem::discriminant;
-
-use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
-
-use super::lifecycle::{Departure, Input, Phase};
-use super::receiver::{Owed, Receiver};
-use super::secret::Purpose;
-use super::{Label, Notice, PeerId, PeerSlot, Peers};
-use crate::storage::{Memory, NONE, bucket_of};
+use super::Peers;
+use super::lifecycle::{Input, Phase};
+use super::schedule::Schedule;
+use super::send::Outbound;
+use super::slot::PeerSlot;
+use crate::base::address::Address;
+use crate::base::cause::Departure;
+use crate::base::config::ConfigError;
+use crate::base::error::Error;
+use crate::base::index::{BucketIndex, PeerIndex, TableIndex};
+use crate::base::time::Instant;
+use crate::context::Context;
+use crate::storage::arena::Arena;
+use crate::storage::bucket_of;
+use crate::storage::chains::Chains;
+use crate::storage::memory::Memory;
+use crate::storage::pool::Pool;
+use crate::storage::table::Table;
 use crate::wire::Kind;
-use crate::{Address, Error, Instant};
 
-/// The live peers whose addresses hash alike.
-#[derive(Clone, Copy, Hash, FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-pub(super) struct Bucket {
-    head: u32,
-    /// Cookies cover this count, so each is good for one admission.
-    pub(super) admissions: u32,
+/// A peer has gone, and its frames have been released. The layers above must let go of it before
+/// they do anything else.
+#[derive(Clone, Copy)]
+#[must_use]
+pub(crate) struct PeerClosed {
+    pub(crate) peer: PeerIndex,
+    pub(crate) cause: Departure,
 }
 
-impl Bucket {
-    pub(super) const EMPTY: Self = Self { head: NONE, admissions: 0 };
+/// The live peers, by the hash of their address.
+#[derive(Hash)]
+pub(super) struct AddressIndex<'a> {
+    peers: Chains<'a, BucketIndex, PeerIndex>,
+    /// For each bucket, how many peers have been admitted to it.
+    admissions: Table<'a, BucketIndex, u32>,
 }
 
-impl<M: Memory> Peers<'_, M> {
-    fn bucket_index(&self, address: &Address) -> usize {
-        let path = Address { via: 0, ..*address };
-        bucket_of(self.secret.derive(Purpose::Bucket, &[path.as_bytes()]), self.buckets.len())
+impl<'a> AddressIndex<'a> {
+    const fn buckets(peers: u64) -> u64 {
+        peers / 2 + 1
     }
 
-    pub(super) fn bucket(&mut self, address: &Address) -> Option<&mut Bucket> {
-        self.buckets.get_mut(self.bucket_index(address))
+    pub(super) const fn size(peers: u64) -> u64 {
+        let buckets = Self::buckets(peers);
+        Chains::<BucketIndex, PeerIndex>::size(buckets, peers) + Arena::table_size::<u32>(buckets)
     }
 
+    pub(super) fn new(arena: &mut Arena<'a>, peers: u32) -> Result<Self, ConfigError> {
+        let buckets = Self::buckets(peers.into()) as u32;
+        Ok(Self {
+            peers: Chains::new(arena, buckets, peers)?,
+            admissions: arena.filled(buckets, 0)?,
+        })
+    }
+
+    pub(super) fn admissions(&self, hash: u64) -> u32 {
+        self.admissions[self.bucket(hash)]
+    }
+
+    pub(super) fn count_admission(&mut self, hash: u64) {
+        let bucket = self.bucket(hash);
+        self.admissions[bucket] = self.admissions[bucket].wrapping_add(1);
+    }
+
+    fn bucket(&self, hash: u64) -> BucketIndex {
+        BucketIndex::new(bucket_of(hash, self.admissions.len() as usize) as u32)
+    }
+}
+
+impl<'a> Peers<'a> {
     /// The live peer at `address`.
-    pub(crate) fn find(&self, address: &Address) -> Option<u32> {
-        let mut index = self.buckets.get(self.bucket_index(address))?.head;
-        loop {
-            let slot = self.slot(index)?;
-            if slot.address.matches(address) {
-                return Some(index);
-            }
-            index = slot.next;
+    pub(crate) fn find(&self, address: &Address) -> Option<PeerIndex> {
+        let mut candidates = self.by_address.peers.iter(self.bucket(address));
+        candidates.find(|&index| self.slots[index].path.address.matches(address))
+    }
+
+    /// The peer at `address`, which is sent a `HELLO` if it is new.
+    pub(crate) fn dial<M: Memory>(
+        &mut self,
+        context: &mut Context<'a, M>,
+        address: &Address,
+    ) -> Result<PeerIndex, Error> {
+        let index = match self.find(address) {
+            Some(index) => index,
+            None => self.occupy(context, address).ok_or(Error::TooManyPeers)?,
+        };
+        if self.slots[index].phase == Phase::Ending {
+            return Err(Error::Peer(Departure::Released));
         }
+        self.advance(context, index, Input::Dial);
+        Ok(index)
     }
 
-    #[inline]
-    pub(crate) fn id(&self, index: u32) -> Option<PeerId> {
-        Some(PeerId { index, generation: self.slot(index)?.generation })
-    }
-
-    #[inline]
-    pub(crate) fn resolve(&self, peer: PeerId) -> Result<&PeerSlot, Error> {
-        self.slot(peer.index)
-            .filter(|slot| slot.generation == peer.generation && !matches!(slot.phase, Phase::Free))
-            .ok_or(Error::StaleHandle)
-    }
-
-    /// The peer at `address`, which is greeted if it is new.
-    pub(crate) fn dial(&mut self, address: &Address) -> Result<u32, Error> {
-        let index = self.find(address).or_else(|| self.occupy(address));
-        let index = index.ok_or(Error::TooManyPeers)?;
-        match self.apply(index, Input::Dial) {
-            Some(Phase::Ending) => Err(Error::Peer(Departure::Released)),
-            _ => Ok(index),
+    /// Dials for a caller that may turn out not to want the peer, and that will then say so by
+    /// [`Self::conclude_dial`]. It would block while an earlier peer at `address` is ending.
+    pub(crate) fn dial_tentatively<M: Memory>(
+        &mut self,
+        context: &mut Context<'a, M>,
+        address: &Address,
+    ) -> Result<PeerIndex, Error> {
+        let existing = self.find(address);
+        if existing.is_some_and(|index| self.slots[index].phase == Phase::Ending) {
+            return Err(Error::WouldBlock);
         }
+        let index = self.dial(context, address)?;
+        let slot = &mut self.slots[index];
+        slot.is_tentative |= existing.is_none();
+        slot.tentative_dials = slot.tentative_dials.saturating_add(1);
+        Ok(index)
+    }
+
+    /// Ends a tentative dial. It says whether the peer was made by such dials, all of them have
+    /// ended, and nobody has [kept](super::PeerMut::keep) it.
+    pub(crate) fn conclude_dial(&mut self, index: PeerIndex) -> bool {
+        let slot = &mut self.slots[index];
+        slot.tentative_dials = slot.tentative_dials.saturating_sub(1);
+        slot.is_tentative && slot.tentative_dials == 0
+    }
+
+    /// Believes that the peer's address is this endpoint's own, so that its own proof admits it.
+    pub(crate) fn mark_self(&mut self, index: PeerIndex) {
+        self.slots[index].is_self = true;
+    }
+
+    /// Parts with a peer in order. One that has not answered yet is closed at once.
+    pub(crate) fn release<M: Memory>(
+        &mut self,
+        context: &mut Context<'a, M>,
+        index: PeerIndex,
+    ) -> Option<PeerClosed> {
+        self.step(context, index, Input::Release)
+    }
+
+    /// Ends a peer at once. It gives `None` if the layers above never knew the peer.
+    pub(crate) fn close<M: Memory>(
+        &mut self,
+        context: &mut Context<'a, M>,
+        index: PeerIndex,
+        cause: Departure,
+    ) -> Option<PeerClosed> {
+        // Once all before its END is acknowledged, a released peer's fate no longer matters.
+        let is_done = self.slots[index].has_only_end_left(&context.pool);
+        self.step(context, index, Input::Close(if is_done { Departure::Released } else { cause }))
+    }
+
+    /// Whether the peer is gone, and the application has heard so.
+    #[inline]
+    pub(crate) fn can_forget(&self, index: PeerIndex) -> bool {
+        let slot = &self.slots[index];
+        slot.phase.departure().is_some() && !slot.unreported.departure
+    }
+
+    /// Frees the slot of a peer that [can be forgotten](Self::can_forget).
+    pub(crate) fn forget<M: Memory>(&mut self, context: &mut Context<'a, M>, index: PeerIndex) {
+        self.advance(context, index, Input::Forget);
     }
 
     /// Takes a slot for `address`. The caller must move it out of [`Phase::Free`].
-    pub(super) fn occupy(&mut self, address: &Address) -> Option<u32> {
-        if self.free.is_empty() {
-            self.evict()?;
+    pub(super) fn occupy<M: Memory>(
+        &mut self,
+        context: &mut Context<'a, M>,
+        address: &Address,
+    ) -> Option<PeerIndex> {
+        while self.free.is_empty() {
+            let index = self.unconfirmed.pop()?;
+            if self.slots[index].phase == Phase::Unconfirmed {
+                self.advance(context, index, Input::Release);
+            }
         }
-        let index = self.free.head;
-        let (generation, next_free) = self.slot(index).map(|it| (it.generation, it.next))?;
-        self.free.head = next_free;
-        let next = core::mem::replace(&mut self.bucket(address)?.head, index);
-        let slot = self.slots.get_mut(index as usize)?.clear();
-        (slot.generation, slot.next) = (generation, next);
-        (slot.address, slot.heard_at) = (*address, self.now);
-        self.counters.by_peer.get_mut(index as usize).into_iter().for_each(FromZeros::zero);
+        let index = self.free.pop()?;
+        let slot = &mut self.slots[index];
+        *slot = PeerSlot { generation: slot.generation, ..PeerSlot::EMPTY };
+        slot.path.address = *address;
+        slot.liveness = slot.liveness.on_heard(context.now());
+        self.by_address.peers.push_front(self.bucket(address), index);
         self.live += 1;
-        self.timers.arm(index, self.now + self.timing.keepalive());
+        context.counters.reset(index);
+        self.common.timers.arm(index, context.now() + self.common.timing.keepalive);
         Some(index)
     }
 
-    fn evict(&mut self) -> Option<()> {
-        loop {
-            let index = self.unconfirmed.pop()?;
-            if matches!(self.slot(index)?.phase, Phase::Unconfirmed) {
-                return self.apply(index, Input::Release).map(drop);
-            }
-        }
+    /// Takes a step that cannot close a peer which the layers above know.
+    pub(super) fn advance<M: Memory>(
+        &mut self,
+        context: &mut Context<'a, M>,
+        index: PeerIndex,
+        input: Input,
+    ) {
+        let closed = self.step(context, index, input);
+        debug_assert!(closed.is_none(), "a peer has closed, and nobody is told");
     }
 
-    pub(crate) fn depart(&mut self, index: u32, cause: Departure) -> Option<()> {
-        // Once all before its END is acknowledged, a released peer's fate no longer matters.
-        let is_done = self.slot(index)?.sender.is_at_end(&self.pool);
-        self.apply(index, Input::Depart(if is_done { Departure::Released } else { cause }));
-        Some(())
-    }
-
-    pub(crate) fn release(&mut self, index: u32) {
-        self.apply(index, Input::Release);
-    }
-
-    /// Steps a peer's lifecycle, and does what the new phase calls for.
     #[cold]
-    pub(super) fn apply(&mut self, index: u32, input: Input) -> Option<Phase> {
-        let slot = self.slots.get_mut(index as usize)?;
-        let phase = slot.phase.step(input);
-        if discriminant(&core::mem::replace(&mut slot.phase, phase)) == discriminant(&phase) {
-            return Some(phase);
-        }
-        match phase {
+    fn step<M: Memory>(
+        &mut self,
+        context: &mut Context<'a, M>,
+        index: PeerIndex,
+        input: Input,
+    ) -> Option<PeerClosed> {
+        let slot = &mut self.slots[index];
+        let was_live = slot.phase.is_live();
+        slot.phase = slot.phase.step(input)?;
+        match slot.phase {
             Phase::Dialing => {
-                slot.sender.call_due = true;
-                self.ready.push(index);
+                slot.schedule.is_hello_due = true;
+                self.common.ready.push(index);
             }
             Phase::Unconfirmed => self.unconfirmed.push(index),
             Phase::Open => {
-                (slot.sender.backoff, slot.resend_at) = (0, Instant::NEVER);
-                slot.sender.call_due = slot.sender.pinging;
-                self.ready.push(index);
-                self.notify(index, Notice::Joined);
+                slot.path.pto_count = 0;
+                slot.recovery.pto_at = Instant::NEVER;
+                slot.schedule.is_hello_due = false;
+                slot.schedule.is_ping_due = slot.liveness.awaits_pong();
+                slot.unreported.joined = true;
+                self.common.ready.push(index);
+                self.common.eventful.push(index);
             }
-            Phase::Ending => self.send_bare(index, Label::new(Kind::END, 0, 0))?,
-            Phase::Gone(_) => {
-                self.strip(index);
-                self.fallen = index;
-                self.notify(index, Notice::Departed);
+            Phase::Ending => self.view(context, index).send_bare(Outbound::new(Kind::END, 0, 0)),
+            Phase::Gone(cause) => {
+                slot.unreported.departure = true;
+                self.departed.push(index);
+                self.free_resources(&mut context.pool, index);
+                return Some(PeerClosed { peer: index, cause });
             }
             Phase::Free => {
-                self.strip(index);
-                self.recycle(index);
+                slot.generation = slot.generation.wrapping_add(1);
+                self.free.push(index);
+                if was_live {
+                    self.free_resources(&mut context.pool, index);
+                }
             }
         }
-        Some(phase)
+        None
     }
 
     /// Returns a peer's frames to the pool, and its address to whoever comes next.
-    fn strip(&mut self, index: u32) -> Option<()> {
-        let slot = self.slots.get_mut(index as usize)?;
-        self.pool.release_all(&mut slot.sender.queue);
-        self.pool.release_all(&mut slot.receiver.early);
-        self.spare.free += u32::from(slot.receiver.early_count);
-        self.spare.replies += u32::from(slot.receiver.replies);
-        slot.receiver =
-            Receiver { early_count: 0, owed: Owed::Nothing, replies: 0, ..slot.receiver };
+    fn free_resources<M: Memory>(&mut self, pool: &mut Pool<'_, M>, index: PeerIndex) {
+        let slot = &mut self.slots[index];
+        pool.release_all(&mut slot.recovery.unacked);
+        pool.release_all(&mut slot.schedule.unsent);
+        slot.schedule = Schedule::EMPTY;
+        slot.receiver.close(pool, &mut self.common.reorder);
+        let address = slot.path.address;
+        self.by_address.peers.remove(self.bucket(&address), index);
         self.live -= 1;
-
-        let (address, next) = (slot.address, slot.next);
-        let bucket = self.bucket(&address)?;
-        let mut before = bucket.head;
-        if before == index {
-            bucket.head = next;
-            return Some(());
-        }
-        loop {
-            let link = &mut self.slots.get_mut(before as usize)?.next;
-            if *link == index {
-                *link = next;
-                return Some(());
-            }
-            before = *link;
-        }
     }
 
-    /// The peer that has gone since the last call, if any. No operation loses more than one.
-    #[inline]
-    pub(crate) fn take_fallen(&mut self) -> Option<(u32, Departure)> {
-        let Phase::Gone(cause) = self.slot(self.fallen)?.phase else { return None };
-        Some((core::mem::replace(&mut self.fallen, NONE), cause))
+    fn bucket(&self, address: &Address) -> BucketIndex {
+        self.by_address.bucket(self.identity.hash_address(address))
     }
+}
 
-    /// Frees the slot of a peer that is gone, if the application has had the notice.
-    #[inline]
-    pub(crate) fn forget(&mut self, index: u32) -> bool {
-        self.slot(index).is_some_and(|it| matches!(it.phase, Phase::Gone(_)) && it.notices == 0)
-            && self.recycle(index).is_some()
-    }
-
-    fn recycle(&mut self, index: u32) -> Option<()> {
-        let slot = self.slots.get_mut(index as usize)?;
-        (slot.phase, slot.next) = (Phase::Free, NONE);
-        slot.generation = slot.generation.wrapping_add(1);
-        if self.free.is_empty() {
-            self.free.head = index;
-        } else {
-            self.slots.get_mut(self.free.tail as usize)?.next = index;
-        }
-        self.free.tail = index;
-        Some(())
+impl PeerSlot {
+    /// Whether END is the oldest frame left. Those queued behind it are never delivered.
+    pub(super) fn has_only_end_left<M>(&self, pool: &Pool<'_, M>) -> bool {
+        let oldest = self.recovery.unacked.first().or(self.schedule.unsent.first());
+        oldest.is_some_and(|id| pool[id].kind == Kind::END)
     }
 }

@@ -5,24 +5,26 @@
 //! [`QueuePairStream`] adds the buffers for
 //! an RC queue pair; an [`Endpoint`](crate::Endpoint) adds them for streams that run in frames.
 
+pub(crate) mod blocking;
 mod queue_pair;
-mod settings;
+pub(crate) mod rdma;
 mod state;
 
 pub use queue_pair::{BufferSlot, Completion, QueuePairStream, ReceiveWork, SendWork};
-pub use settings::{Settings, SettingsError};
-pub(crate) use state::CONTROL_SENDS;
-pub use state::Violation;
-// For the model checker. No part of the stable API.
+// These are for the model checker, and no part of the stable API.
 #[doc(hidden)]
 pub use state::{Post, Receipt, Socket};
 
-use crate::{Error, Failure};
+pub use crate::base::cause::Violation;
+pub use crate::base::settings::{Settings, SettingsError};
+
+use crate::base::cause::Failure;
+use crate::base::error::Error;
 
 /// Reads until `piece` refuses or reports the end. An error after some progress is left for the
 /// next call to meet.
 #[inline]
-pub(crate) fn read_in_pieces(
+fn read_in_pieces(
     buffer: &mut [u8],
     mut piece: impl FnMut(&mut [u8]) -> Result<usize, Error>,
 ) -> Result<usize, Error> {
@@ -37,7 +39,8 @@ pub(crate) fn read_in_pieces(
     Ok(done)
 }
 
-/// Once a stream has broken, credit or DONE that could not leave is no loss to the writer.
+/// Succeeds if all that was flushed is in the other end's buffers. Once a stream has broken, credit
+/// or DONE that could not leave is no loss to the writer.
 pub(crate) fn delivery(
     socket: &Socket,
     has_unposted: bool,
@@ -47,11 +50,12 @@ pub(crate) fn delivery(
     if is_delivered && !has_unposted { Ok(()) } else { Err(pending(failure)) }
 }
 
+/// The error for something that has not happened yet, and after a `failure` never will.
 pub(crate) fn pending(failure: Option<Failure>) -> Error {
     failure.map_or(Error::WouldBlock, Error::from)
 }
 
-/// The other end's word that it has read everything stands even if the connection then broke.
+/// Succeeds if the other end has read everything. Its word stands even if the connection then broke.
 pub(crate) fn drainage(
     socket: &Socket,
     has_unposted: bool,

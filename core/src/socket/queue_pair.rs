@@ -1,9 +1,14 @@
 //! A stream on an RC queue pair, whoever created it. The caller only posts and polls.
 
-use super::{Post, Receipt, Settings, Socket, Violation};
-use crate::storage::{Memory, copy};
-use crate::{ConfigError, Error, Failure};
+use super::state::{Receipt, Socket};
+use crate::base::bytes::copy;
+use crate::base::cause::{Failure, Violation};
+use crate::base::config::ConfigError;
+use crate::base::error::Error;
+use crate::base::settings::{Reliability, Settings};
+use crate::storage::memory::Memory;
 
+/// Ends a list of buffers. No stream has this many.
 const NO_BUFFER: u16 = u16::MAX;
 
 // A work request's identifier says what it is, because a failed completion says nothing else.
@@ -13,7 +18,9 @@ const CONTROL_ID: u32 = 1 << 30;
 /// Room for what is known about one buffer.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct BufferSlot {
+    /// The bytes in it.
     length: u32,
+    /// The receive buffer behind it, among the vacant or the unread ones.
     next: u16,
     /// The device owns it.
     is_posted: bool,
@@ -128,19 +135,26 @@ pub struct QueuePairStream<'a, M = &'a mut [u8]> {
     /// The ring of send buffers, then the receive buffers.
     slots: &'a mut [BufferSlot],
     memory: M,
+    /// This end's own settings, which the buffers are cut to.
     local: Settings,
     socket: Socket,
     /// The agreed frame size. Zero until the start.
     frame_size: u32,
     /// The oldest send buffer that is full or flushed, and not posted.
     next_post: u16,
+    /// How many such buffers there are.
     sealed: u16,
     /// The bytes in the buffer after those.
     open_length: u32,
+    /// That buffer is to leave as soon as the reader is no longer far behind.
+    is_flush_deferred: bool,
     /// Receive buffers to post, as a stack.
     vacant: u16,
-    /// Receive buffers to read, as a queue.
-    unread: (u16, u16),
+    /// The oldest receive buffer that has not been read to its end.
+    first_unread: u16,
+    /// The newest such buffer.
+    last_unread: u16,
+    /// How much of the oldest has been read.
     read_offset: u32,
     failure: Option<Failure>,
     /// A completion broke the rules, so whatever follows it would leave a gap.
@@ -180,8 +194,10 @@ impl<'a, M: Memory> QueuePairStream<'a, M> {
             next_post: 0,
             sealed: 0,
             open_length: 0,
+            is_flush_deferred: false,
             vacant: NO_BUFFER,
-            unread: (NO_BUFFER, NO_BUFFER),
+            first_unread: NO_BUFFER,
+            last_unread: NO_BUFFER,
             read_offset: 0,
             failure: None,
             is_corrupt: false,
@@ -200,7 +216,8 @@ impl<'a, M: Memory> QueuePairStream<'a, M> {
         let mut agreed = self.local.agree(remote);
         // Reliable reception is agreed as a batch of one.
         agreed.signal_batch = agreed.signal_batch.min(remote.signal_batch);
-        (self.socket, self.frame_size) = (Socket::new(&agreed), agreed.buffer_size);
+        self.socket = Socket::new(&agreed);
+        self.frame_size = agreed.buffer_size;
         Ok(())
     }
 
@@ -211,9 +228,13 @@ impl<'a, M: Memory> QueuePairStream<'a, M> {
 
     /// The next receive to post.
     pub fn poll_receive(&mut self) -> Option<ReceiveWork> {
+        if self.failure.is_some() {
+            return None;
+        }
         let buffer = self.vacant;
-        let slot = self.slots.get_mut(usize::from(buffer)).filter(|_| self.failure.is_none())?;
-        (self.vacant, slot.is_posted) = (slot.next, true);
+        let slot = self.slots.get_mut(usize::from(buffer))?;
+        slot.is_posted = true;
+        self.vacant = slot.next;
         let length = self.local.buffer_size;
         Some(ReceiveWork { id: buffer.into(), offset: self.offset(buffer), length })
     }
@@ -223,14 +244,16 @@ impl<'a, M: Memory> QueuePairStream<'a, M> {
         if self.vacant != NO_BUFFER || self.frame_size == 0 || self.failure.is_some() {
             return None;
         }
-        let (post, buffer, mut length): (Post, _, _);
-        (buffer, length) = (self.next_post, 0);
-        if self.sealed == 0 {
-            (self.socket, post) = self.socket.poll_control()?;
-        } else {
-            (self.socket, post) = self.socket.post_data()?;
+        let buffer = self.next_post;
+        let has_data = self.sealed > 0;
+        let (socket, post) =
+            if has_data { self.socket.post_data()? } else { self.socket.poll_control()? };
+        self.socket = socket;
+        let mut length = 0;
+        if has_data {
             length = self.slots.get(usize::from(buffer))?.length;
-            (self.next_post, self.sealed) = (self.ring(1), self.sealed - 1);
+            self.next_post = self.ring(1);
+            self.sealed -= 1;
         }
         let covered = |it: Receipt| u32::from(it.data) | if it.control { CONTROL_ID } else { 0 };
         Some(SendWork {
@@ -273,10 +296,15 @@ impl<'a, M: Memory> QueuePairStream<'a, M> {
         let buffer = id as u16;
         if !is_kept {
             self.vacate(buffer);
-        } else if let Some(last) = self.slots.get_mut(usize::from(self.unread.1)) {
-            (last.next, self.unread.1) = (buffer, buffer);
         } else {
-            self.unread = (buffer, buffer);
+            match self.slots.get_mut(usize::from(self.last_unread)) {
+                Some(last) => last.next = buffer,
+                None => self.first_unread = buffer,
+            }
+            self.last_unread = buffer;
+        }
+        if self.is_flush_deferred {
+            self.flush_soon();
         }
         Ok(())
     }
@@ -292,14 +320,24 @@ impl<'a, M: Memory> QueuePairStream<'a, M> {
         self.failure
     }
 
-    /// Room to write into, which is never empty. [`Self::commit`] says how much was written.
-    pub fn reserve(&mut self) -> Result<&mut [u8], Error> {
+    /// Succeeds if a write would take at least one byte. It is no part of the stable API.
+    #[doc(hidden)]
+    pub fn poll_writable(&self) -> Result<(), Error> {
         let writable = self.socket.writable()?;
         if let Some(failure) = self.failure {
-            return Err(failure.into());
+            Err(failure.into())
         } else if writable <= self.sealed || self.frame_size == 0 {
-            return Err(Error::WouldBlock);
+            Err(Error::WouldBlock)
+        } else {
+            Ok(())
         }
+    }
+
+    /// Room to write into, which is never empty. [`Self::commit`] says how much was written.
+    pub fn reserve(&mut self) -> Result<&mut [u8], Error> {
+        self.poll_writable()?;
+        // No arriving credit may send a buffer that is on loan.
+        self.is_flush_deferred = false;
         let offset = self.offset(self.ring(self.sealed)) + self.open_length as usize;
         let room = (self.frame_size - self.open_length) as usize;
         self.memory.range_mut(offset, room).ok_or(Error::WrongState)
@@ -323,11 +361,37 @@ impl<'a, M: Memory> QueuePairStream<'a, M> {
 
     /// Lets a partly filled buffer leave. Its credit is already in hand, so this never waits.
     pub fn flush(&mut self) {
+        self.is_flush_deferred = false;
         let open = usize::from(self.ring(self.sealed));
-        if let Some(slot) = self.slots.get_mut(open).filter(|_| self.open_length > 0) {
+        if self.open_length > 0
+            && let Some(slot) = self.slots.get_mut(open)
+        {
             slot.length = core::mem::take(&mut self.open_length);
             self.sealed += 1;
         }
+    }
+
+    /// Flushes now, or else once a reader that is far behind has caught up. It is no part of the
+    /// stable API.
+    #[doc(hidden)]
+    pub fn flush_soon(&mut self) {
+        if self.is_backlogged() {
+            self.is_flush_deferred = true;
+        } else {
+            self.flush();
+        }
+    }
+
+    /// Flushes as `reliability` asks, and succeeds once that promise is kept. It is no part of the
+    /// stable API.
+    #[doc(hidden)]
+    pub fn complete_flush(&mut self, reliability: Reliability) -> Result<(), Error> {
+        if reliability == Reliability::Delivery {
+            self.flush_soon();
+            return Ok(());
+        }
+        self.flush();
+        self.poll_delivered()
     }
 
     /// See [`Endpoint::is_backlogged`](crate::Endpoint::is_backlogged).
@@ -356,10 +420,10 @@ impl<'a, M: Memory> QueuePairStream<'a, M> {
         if !self.socket.is_reading() {
             return Ok(&[]);
         }
-        let Some(slot) = self.slots.get(usize::from(self.unread.0)) else {
+        let Some(slot) = self.slots.get(usize::from(self.first_unread)) else {
             return Err(self.failure.map_or(Error::WouldBlock, Error::from));
         };
-        let offset = self.offset(self.unread.0) + self.read_offset as usize;
+        let offset = self.offset(self.first_unread) + self.read_offset as usize;
         self.memory
             .range(offset, (slot.length - self.read_offset) as usize)
             .ok_or(Error::WrongState)
@@ -367,14 +431,17 @@ impl<'a, M: Memory> QueuePairStream<'a, M> {
 
     /// Marks the first `length` bytes from [`Self::fill_buf`] as read.
     pub fn consume(&mut self, length: usize) {
-        let buffer = self.unread.0;
+        let buffer = self.first_unread;
         let Some(&slot) = self.slots.get(usize::from(buffer)) else { return };
         if length < (slot.length - self.read_offset) as usize {
             self.read_offset += length as u32;
             return;
         }
         self.read_offset = 0;
-        self.unread = (slot.next, if slot.next == NO_BUFFER { NO_BUFFER } else { self.unread.1 });
+        self.first_unread = slot.next;
+        if slot.next == NO_BUFFER {
+            self.last_unread = NO_BUFFER;
+        }
         self.vacate(buffer);
         self.socket = self.socket.consume();
     }
@@ -388,9 +455,9 @@ impl<'a, M: Memory> QueuePairStream<'a, M> {
         })
     }
 
-    /// The same, but the bytes stay unread.
+    /// Copies out as much as has arrived and fits, and leaves it unread.
     pub fn peek(&self, buffer: &mut [u8]) -> Result<usize, Error> {
-        let (mut piece, mut at) = (self.fill_buf()?, self.unread.0);
+        let (mut piece, mut at) = (self.fill_buf()?, self.first_unread);
         super::read_in_pieces(buffer, |rest| {
             at = self.slots.get(usize::from(at)).map_or(NO_BUFFER, |slot| slot.next);
             let next = self.slots.get(usize::from(at));

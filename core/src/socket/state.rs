@@ -4,26 +4,24 @@
 //! write no more. DONE says that it will read no more, and returns all the credit that it owes, so
 //! the writer knows that everything was read if and only if its whole window is back.
 
-use super::Settings;
-use crate::Error;
+use crate::base::cause::Violation;
+use crate::base::error::Error;
+use crate::base::settings::{CREDIT_SENDS, Settings};
 
+// The parts of the control word. See "Streams" in docs/wire.md.
 const CREDIT: u32 = 0x00ff_ffff;
-const FLAGS: u32 = 24;
-const FIN: u32 = 1 << FLAGS;
-const DONE: u32 = 2 << FLAGS;
-
-/// Frames of credit alone that may be posted at once. Further credit waits, and adds up.
-const CREDIT_SENDS: u8 = 2;
-
-/// The send-queue slots for frames without data. FIN and DONE have their own, so never wait.
-pub(crate) const CONTROL_SENDS: u32 = CREDIT_SENDS as u32 + 2;
+const FIN: u32 = 1 << 24;
+const DONE: u32 = 1 << 25;
 
 /// One end of a stream. It holds counts and no bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Socket {
+    /// The agreed [`Settings::window`].
     window: u16,
+    /// The agreed [`Settings::credit_batch`].
     credit_batch: u16,
+    /// This end's [`Settings::signal_batch`].
     signal_batch: u16,
     /// Frames that the other end has room for.
     credits: u16,
@@ -31,7 +29,9 @@ pub struct Socket {
     posted_data: u16,
     /// Those of them that no posted send will report yet.
     unsignalled: u16,
+    /// Sends without data that hold a slot.
     posted_controls: u8,
+    /// Frames that have arrived and have not been read.
     unread: u16,
     /// Frames that were read, and whose credit has not been returned.
     owed: u16,
@@ -39,16 +39,18 @@ pub struct Socket {
     ends: u8,
 }
 
-/// FIN or DONE waits to be posted.
-const FIN_DUE: u8 = (FIN >> FLAGS) as u8;
-const DONE_DUE: u8 = (DONE >> FLAGS) as u8;
-/// It has been raised, and may have been posted.
-const OWN_FIN: u8 = FIN_DUE << 2;
-const OWN_DONE: u8 = DONE_DUE << 2;
-/// It has arrived.
-const REMOTE_FIN: u8 = FIN_DUE << REMOTE;
-const REMOTE_DONE: u8 = DONE_DUE << REMOTE;
-const REMOTE: u32 = 4;
+/// This end will write no more.
+const OWN_FIN: u8 = 1;
+/// This end will read no more.
+const OWN_DONE: u8 = 1 << 1;
+/// This end's FIN waits to be posted.
+const FIN_DUE: u8 = 1 << 2;
+/// This end's DONE waits to be posted.
+const DONE_DUE: u8 = 1 << 3;
+/// The other end's FIN has arrived.
+const REMOTE_FIN: u8 = 1 << 4;
+/// The other end's DONE has arrived.
+const REMOTE_DONE: u8 = 1 << 5;
 
 /// A send for the carrier to post.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -64,36 +66,10 @@ pub struct Post {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Receipt {
+    /// How many sends of data.
     pub(crate) data: u16,
+    /// Whether also a send without data.
     pub(crate) control: bool,
-}
-
-/// What the other end, or the carrier, must never do.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
-#[cfg_attr(feature = "defmt", derive(defmt::Format))]
-#[non_exhaustive]
-pub enum Violation {
-    /// Data without credit.
-    #[error("it sent more than its credit")]
-    Overrun,
-    /// More credit than frames were sent.
-    #[error("it returned more credit than it was owed")]
-    Credit,
-    /// Data after FIN, credit after DONE, or either flag twice.
-    #[error("it went on after the end of the stream")]
-    AfterEnd,
-    /// A frame with neither data nor a control word.
-    #[error("it sent a frame with nothing in it")]
-    Empty,
-    /// More bytes than a buffer holds, or than a message was announced with, or fewer.
-    #[error("it sent a length that was not agreed")]
-    Length,
-    /// A completion for work that was not posted.
-    #[error("work completed that was never posted")]
-    Completion,
-    /// Terms that cannot make progress, or an answer ahead of its question.
-    #[error("its handshake made no sense")]
-    Handshake,
 }
 
 impl Socket {
@@ -119,6 +95,7 @@ impl Socket {
         self.ends & bits != 0
     }
 
+    /// Closes a direction, once: sets its `own` bit, and the bit that makes its flag `due`.
     #[inline]
     fn raise(self, own: u8, due: u8) -> Self {
         if self.has(own) { self } else { Self { ends: self.ends | own | due, ..self } }
@@ -141,8 +118,7 @@ impl Socket {
     }
 
     /// Whether credit is short, and more is sure to come once the reader has caught up.
-    #[cfg_attr(feature = "express", inline)]
-    #[cfg_attr(not(feature = "express"), inline(never))]
+    #[inline]
     pub(crate) fn is_backlogged(&self) -> bool {
         self.credits <= (self.window / 4).min(self.window - self.credit_batch)
     }
@@ -163,6 +139,7 @@ impl Socket {
         Some((self, Post { control, receipt }))
     }
 
+    /// Whether a frame without data is due.
     #[inline]
     pub(crate) fn has_control(&self) -> bool {
         if self.owed < self.credit_batch && self.ends == 0 {
@@ -181,10 +158,11 @@ impl Socket {
         if !self.has_control() {
             return None;
         }
-        let flags = u32::from(self.ends & (FIN_DUE | DONE_DUE)) << FLAGS;
+        let fin = if self.has(FIN_DUE) { FIN } else { 0 };
+        let done = if self.has(DONE_DUE) { DONE } else { 0 };
         self.ends &= !(FIN_DUE | DONE_DUE);
         self.posted_controls += 1;
-        let control = flags | u32::from(core::mem::take(&mut self.owed));
+        let control = fin | done | u32::from(core::mem::take(&mut self.owed));
         let receipt = Some(self.signal(true));
         Some((self, Post { control, receipt }))
     }
@@ -222,15 +200,16 @@ impl Socket {
         if control == 0 {
             return Ok(self);
         }
-        let (credit, flags) =
-            (control & CREDIT, ((control & (FIN | DONE)) >> (FLAGS - REMOTE)) as u8);
-        if self.has(flags) || (self.has(REMOTE_DONE) && credit > 0) {
+        let credit = control & CREDIT;
+        let fin = if control & FIN != 0 { REMOTE_FIN } else { 0 };
+        let done = if control & DONE != 0 { REMOTE_DONE } else { 0 };
+        if self.has(fin | done) || (self.has(REMOTE_DONE) && credit > 0) {
             return Err(Violation::AfterEnd);
         } else if credit > u32::from(self.window - self.credits) {
             return Err(Violation::Credit);
         }
         self.credits += credit as u16;
-        self.ends |= flags;
+        self.ends |= fin | done;
         Ok(self.notice_end())
     }
 
@@ -246,6 +225,7 @@ impl Socket {
         self.notice_end()
     }
 
+    /// Answers FIN with DONE, once everything before it has been read.
     #[inline]
     fn notice_end(self) -> Self {
         if self.has(REMOTE_FIN) && self.unread == 0 {
@@ -289,61 +269,9 @@ impl Socket {
     }
 }
 
-/// The same transitions, in place, for a socket whose every send is signalled.
-#[cfg(feature = "express")]
-impl Socket {
-    /// Whether neither direction has begun to close.
-    #[inline]
-    pub(crate) fn is_open(&self) -> bool {
-        self.ends == 0
-    }
-
-    #[inline]
-    pub(crate) fn owed(&self) -> u16 {
-        self.owed
-    }
-
-    /// Posts frames that there is room for, and gives the first one's control word.
-    #[inline]
-    pub(crate) fn post_signalled(&mut self, frames: u16) -> u32 {
-        self.credits -= frames;
-        self.posted_data += frames;
-        core::mem::take(&mut self.owed).into()
-    }
-
-    #[inline]
-    pub(crate) fn complete_one(&mut self) {
-        self.posted_data -= 1;
-    }
-
-    /// Whether data with this control word is sound, closes nothing, and finds no credit due.
-    #[inline]
-    pub(crate) fn takes_quietly(&self, control: u32) -> bool {
-        // The other direction may have closed, as it has for most of a one-way transfer.
-        (self.is_open() || (control == 0 && !self.has(FIN_DUE | OWN_DONE | REMOTE_FIN)))
-            && self.unread + self.owed < self.window
-            && control <= u32::from(self.window - self.credits)
-            && self.owed < self.credit_batch
-    }
-
-    #[inline]
-    pub(crate) fn take_quietly(&mut self, control: u32) {
-        self.unread += 1;
-        self.credits += control as u16;
-    }
-
-    /// Consumes a frame, unless the socket is closing or credit would fall due.
-    #[inline]
-    pub(crate) fn consume_quietly(&mut self) -> Option<()> {
-        (self.is_open() && self.owed + 1 < self.credit_batch).then(|| {
-            self.unread -= 1;
-            self.owed += 1;
-        })
-    }
-}
-
 impl Post {
     /// Whether the frame closes a direction, so that someone is likely waiting on it.
+    #[inline]
     pub(crate) fn is_closing(&self) -> bool {
         self.control & (FIN | DONE) != 0
     }

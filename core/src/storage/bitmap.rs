@@ -5,17 +5,21 @@
 
 use core::num::NonZeroU32;
 
-use super::Carver;
+use super::arena::Arena;
+use crate::base::broken_invariant;
 
 const BITS: u32 = u32::BITS;
 
 pub(super) struct Bitmap<'a> {
     /// The free indices of word `position`, as bits. No lower word has any.
     current: u32,
+    /// The word that indices are being taken from.
     position: u32,
     /// The other words. That of `position` is zero, and those from `fresh` on are never touched.
     words: &'a mut [u32],
+    /// The first word that has never been used.
     fresh: u32,
+    /// How many indices there are.
     count: u32,
     /// A set bit is a word that has a free index.
     summary: &'a mut [u32],
@@ -26,16 +30,18 @@ pub(super) struct Bitmap<'a> {
 impl<'a> Bitmap<'a> {
     pub(super) const fn size(count: u64) -> u64 {
         let words = count.div_ceil(BITS as u64);
-        Carver::size::<u32>(words) + Carver::size::<u32>(words.div_ceil(BITS as u64))
+        Arena::size::<u32>(words) + Arena::size::<u32>(words.div_ceil(BITS as u64))
     }
 
-    pub(super) fn new(carver: &mut Carver<'a>, count: u32) -> Self {
-        let words = carver.take(count.div_ceil(BITS));
-        let summary = carver.fill(count.div_ceil(BITS * BITS), 0);
+    pub(super) fn new(arena: &mut Arena<'a>, count: u32) -> Self {
+        let words = arena.slice(count.div_ceil(BITS));
+        let summary = arena.slice(count.div_ceil(BITS * BITS));
+        summary.fill(0);
         Self { current: 0, position: 0, words, fresh: 0, count, summary, first: 0 }
     }
 
-    #[cfg_attr(feature = "express", inline(always))]
+    /// Takes the lowest free index, if any is free.
+    #[inline]
     pub(super) fn take(&mut self) -> Option<u32> {
         let bits = NonZeroU32::new(self.current).or_else(|| self.refill())?;
         self.current = bits.get() & (bits.get() - 1);
@@ -58,10 +64,12 @@ impl<'a> Bitmap<'a> {
         }
         *self.words.get_mut(self.fresh as usize)? = 0;
         let left = self.count - self.fresh * BITS;
-        (self.position, self.fresh) = (self.fresh, self.fresh + 1);
+        self.position = self.fresh;
+        self.fresh += 1;
         NonZeroU32::new(u32::MAX >> BITS.saturating_sub(left))
     }
 
+    /// Frees an index that was taken.
     #[inline]
     pub(super) fn give(&mut self, index: u32) {
         debug_assert!(!self.is_free(index), "released twice");
@@ -77,15 +85,22 @@ impl<'a> Bitmap<'a> {
 
     /// Frees the first index of a word that is not the current one.
     #[cold]
-    fn open(&mut self, mut position: u32, mut bits: u32) -> Option<()> {
+    fn open(&mut self, mut position: u32, mut bits: u32) {
         if position < self.position {
             core::mem::swap(&mut position, &mut self.position);
             core::mem::swap(&mut bits, &mut self.current);
         }
-        *self.words.get_mut(position as usize).filter(|_| bits != 0)? = bits;
-        *self.summary.get_mut((position / BITS) as usize)? |= 1 << (position % BITS);
+        if bits == 0 {
+            return;
+        }
+        let word = self.words.get_mut(position as usize);
+        let summary = self.summary.get_mut((position / BITS) as usize);
+        let (Some(word), Some(summary)) = (word, summary) else {
+            return broken_invariant("an index beyond the bitmap was freed");
+        };
+        *word = bits;
+        *summary |= 1 << (position % BITS);
         self.first = self.first.min(position / BITS);
-        Some(())
     }
 
     pub(super) fn is_free(&self, index: u32) -> bool {
@@ -120,8 +135,8 @@ mod tests {
             count in 0..2200u32,
             steps in prop::collection::vec((0..1500usize, any::<prop::sample::Index>()), 0..20),
         ) {
-            let mut bytes = vec![0xaa; Bitmap::size(count.into()) as usize + Carver::ALIGNMENT];
-            let mut bitmap = Bitmap::new(&mut Carver::new(&mut bytes), count);
+            let mut bytes = vec![0xaa; Bitmap::size(count.into()) as usize + Arena::ALIGNMENT];
+            let mut bitmap = Bitmap::new(&mut Arena::new(&mut bytes), count);
             let mut free: BTreeSet<u32> = (0..count).collect();
             let mut taken = Vec::new();
             for (takes, release) in steps {

@@ -11,7 +11,7 @@ pub trait Memory {
     /// `length` bytes at `offset`, or `None` if they are out of range.
     fn range(&self, offset: usize, length: usize) -> Option<&[u8]>;
 
-    /// The same, for writing.
+    /// `length` bytes at `offset` to write to, or `None` if they are out of range.
     fn range_mut(&mut self, offset: usize, length: usize) -> Option<&mut [u8]>;
 }
 
@@ -21,14 +21,12 @@ impl Memory for &mut [u8] {
         self.len()
     }
 
-    #[cfg_attr(feature = "express", inline)]
-    #[cfg_attr(not(feature = "express"), inline(never))]
+    #[inline]
     fn range(&self, offset: usize, length: usize) -> Option<&[u8]> {
         self.get(offset..offset.checked_add(length)?)
     }
 
-    #[cfg_attr(feature = "express", inline)]
-    #[cfg_attr(not(feature = "express"), inline(never))]
+    #[inline]
     fn range_mut(&mut self, offset: usize, length: usize) -> Option<&mut [u8]> {
         self.get_mut(offset..offset.checked_add(length)?)
     }

@@ -2,292 +2,329 @@
 //!
 //! A buffer is one datagram: room for the header, then the body. Frames that are all header are
 //! *bare* and have no buffer. Each user of the pool keeps within a share that
-//! [`Config`](crate::Config) adds up, so none can starve another.
+//! [`Config`](crate::Config) adds up, so the pool never runs out.
 
 use core::hash::{Hash, Hasher};
+use core::ops::{Index, IndexMut};
 
-use zerocopy::{FromBytes, Immutable, IntoBytes};
-
+use super::arena::Arena;
 use super::bitmap::Bitmap;
-use super::{Carver, Memory, NONE, copy};
-use crate::wire::{HEADER_SIZE, Header, Kind};
+use super::frame::{Body, Frame, FrameList};
+use super::memory::Memory;
+use super::table::Table;
+use crate::base::broken_invariant;
+use crate::base::bytes::copy;
+use crate::base::config::ConfigError;
+use crate::base::index::{FrameIndex, Link, TableIndex};
+use crate::wire::{HEADER_SIZE, Header};
 
-/// What is known about one frame, outgoing or held.
-#[derive(Clone, Copy, Hash, FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-pub(crate) struct Frame {
-    pub(crate) next: u32,
-    pub(crate) sequence: u32,
-    pub(crate) target: u32,
-    pub(crate) word: u32,
-    /// Means something only to the layer that holds or sent the frame.
-    pub(crate) owner: u32,
-    pub(crate) sent_at: u32,
-    /// Of the body.
-    pub(crate) length: u16,
-    pub(crate) serial: u16,
-    pub(crate) kind: Kind,
-    pub(crate) flight: u8,
-    pub(crate) traffic_class: u8,
-    /// Not zero if someone is waiting for the acknowledgement.
-    pub(crate) urgent: u8,
-}
-
-impl Frame {
-    /// All zero, and in no list.
-    pub(crate) const BLANK: Self = Self { next: NONE, ..zerocopy::transmute!([0u32; 8]) };
-}
-
-/// A singly linked list of frames.
-#[derive(Clone, Copy, Hash, FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-pub(crate) struct List {
-    pub(crate) head: u32,
-    pub(crate) tail: u32,
-}
-
-impl List {
-    pub(crate) const EMPTY: Self = Self { head: NONE, tail: NONE };
-
-    pub(crate) fn is_empty(&self) -> bool {
-        self.head == NONE
-    }
-}
-
-/// The body of an arriving frame.
+/// A number of frames of each sort.
 #[derive(Clone, Copy)]
-pub(crate) enum Body<'d> {
-    /// Still in the caller's datagram.
-    Lent(&'d [u8]),
-    /// In the pool, because it came early.
-    Held(u32),
+pub(crate) struct Share {
+    /// Frames with a buffer.
+    pub(crate) buffered: u64,
+    /// Frames that are all header.
+    pub(crate) bare: u64,
+}
+
+impl Share {
+    pub(crate) const fn plus(self, other: Self) -> Self {
+        Self { buffered: self.buffered + other.buffered, bare: self.bare + other.bare }
+    }
+
+    /// The bytes of tables that a pool of this many frames takes.
+    pub(crate) const fn table_size(self) -> u64 {
+        Arena::table_size::<Frame>(self.buffered + self.bare)
+            + Bitmap::size(self.buffered)
+            + Bitmap::size(self.bare)
+    }
 }
 
 pub(crate) struct Pool<'a, M> {
     /// Those with buffers, then the bare ones.
-    frames: &'a mut [Frame],
-    buffered: Bitmap<'a>,
-    bare: Bitmap<'a>,
-    first_bare: u32,
+    frames: Table<'a, FrameIndex, Frame>,
+    free_buffered: Bitmap<'a>,
+    free_bare: Bitmap<'a>,
+    /// How many frames have buffers, and so the index of the first bare one.
+    buffered: u32,
     memory: M,
+    /// The bytes in a buffer.
     stride: u16,
 }
 
-pub(crate) const fn table_size(buffered: u64, bare: u64) -> u64 {
-    Carver::size::<Frame>(buffered + bare) + Bitmap::size(buffered) + Bitmap::size(bare)
-}
-
+/// Taking and releasing frames.
 impl<'a, M: Memory> Pool<'a, M> {
     pub(crate) fn new(
-        carver: &mut Carver<'a>,
-        (buffered, bare): (u32, u32),
+        arena: &mut Arena<'a>,
+        share: Share,
         memory: M,
         mtu: u16,
-    ) -> Self {
-        Self {
-            frames: carver.take(buffered + bare),
-            buffered: Bitmap::new(carver, buffered),
-            bare: Bitmap::new(carver, bare),
-            first_bare: buffered,
+    ) -> Result<Self, ConfigError> {
+        let (buffered, bare) = (share.buffered as u32, share.bare as u32);
+        Ok(Self {
+            frames: arena.untouched(buffered + bare)?,
+            free_buffered: Bitmap::new(arena, buffered),
+            free_bare: Bitmap::new(arena, bare),
+            buffered,
             memory,
             stride: mtu,
-        }
+        })
     }
 
-    /// A frame with a buffer and an empty body.
+    /// A frame with a buffer, and a copy of `body` in it, which fits. It is `None` only after a
+    /// broken invariant.
     #[inline]
-    pub(crate) fn allocate(&mut self) -> Option<u32> {
-        self.store(Frame::BLANK, &[])
-    }
-
-    /// A frame like `model`, with a copy of `body`, which fits a buffer.
-    #[cfg_attr(feature = "express", inline(always))]
-    pub(crate) fn store(&mut self, model: Frame, body: &[u8]) -> Option<u32> {
-        let id = self.buffered.take();
-        debug_assert!(id.is_some(), "a user of the pool went beyond its share");
-        *self.frame_mut(id?)? = Frame { length: body.len() as u16, ..model };
-        copy(self.memory.range_mut(self.offset(id?) + HEADER_SIZE, body.len())?, body);
-        id
-    }
-
-    pub(crate) fn allocate_bare(&mut self) -> Option<u32> {
-        let id = self.bare.take().map(|index| index + self.first_bare);
-        debug_assert!(id.is_some(), "a user of the pool went beyond its share");
-        *self.frame_mut(id?)? = Frame::BLANK;
-        id
-    }
-
-    /// Does nothing for [`NONE`].
-    #[inline]
-    pub(crate) fn release(&mut self, id: u32) {
-        if self.has_buffer(id) { self.release_buffered(id) } else { self.release_bare(id) }
-    }
-
-    #[inline]
-    pub(crate) fn release_buffered(&mut self, id: u32) {
-        self.buffered.give(id);
-    }
-
-    #[cold]
-    fn release_bare(&mut self, id: u32) {
-        if id != NONE {
-            self.bare.give(id - self.first_bare);
-        }
-    }
-
-    pub(crate) fn in_use(&self) -> u32 {
-        self.buffered.in_use() + self.bare.in_use()
-    }
-
-    #[inline]
-    pub(crate) fn frame(&self, id: u32) -> Option<&Frame> {
-        self.frames.get(id as usize)
-    }
-
-    #[inline]
-    pub(crate) fn frame_mut(&mut self, id: u32) -> Option<&mut Frame> {
-        self.frames.get_mut(id as usize)
-    }
-
-    /// The length of a frame's body, which is zero for [`NONE`].
-    #[inline]
-    pub(crate) fn length(&self, id: u32) -> usize {
-        self.frame(id).map_or(0, |frame| frame.length.into())
-    }
-
-    #[inline]
-    fn has_buffer(&self, id: u32) -> bool {
-        id < self.first_bare
-    }
-
-    #[inline]
-    fn offset(&self, id: u32) -> usize {
-        id as usize * usize::from(self.stride)
-    }
-
-    /// Header and body, as they go on the wire.
-    #[inline]
-    pub(crate) fn datagram(&self, id: u32) -> Option<&[u8]> {
-        self.memory.range(self.offset(id), HEADER_SIZE + usize::from(self.frame(id)?.length))
-    }
-
-    #[inline]
-    pub(crate) fn header_mut(&mut self, id: u32) -> Option<(&mut Frame, &mut Header)> {
-        let room = self.memory.range_mut(self.offset(id), HEADER_SIZE)?;
-        Some((
-            self.frames.get_mut(id as usize)?,
-            zerocopy::transmute_mut!(room.first_chunk_mut::<HEADER_SIZE>()?),
-        ))
-    }
-
-    #[inline]
-    pub(crate) fn body(&self, id: u32) -> Option<&[u8]> {
-        self.memory.range(self.offset(id) + HEADER_SIZE, self.frame(id)?.length.into())
-    }
-
-    pub(crate) fn body_mut(&mut self, id: u32) -> Option<&mut [u8]> {
-        self.memory.range_mut(self.offset(id) + HEADER_SIZE, self.frame(id)?.length.into())
-    }
-
-    /// A frame, and the room after its body, for a body of at most `capacity` bytes.
-    #[inline]
-    pub(crate) fn room(&mut self, id: u32, capacity: u16) -> Option<(&mut Frame, &mut [u8])> {
-        let start = self.offset(id) + HEADER_SIZE;
-        let frame = self.frames.get_mut(id as usize)?;
-        let (used, left) = (usize::from(frame.length), capacity.checked_sub(frame.length)?);
-        Some((frame, self.memory.range_mut(start + used, left.into())?))
-    }
-
-    /// Adds all of `bytes` to the body, or nothing if they do not fit.
-    #[inline]
-    pub(crate) fn append(&mut self, id: u32, bytes: &[u8]) -> Option<()> {
-        let (frame, room) = self.room(id, self.stride - HEADER_SIZE as u16)?;
-        let room = room.get_mut(..bytes.len())?;
-        frame.length += bytes.len() as u16;
-        copy(room, bytes);
-        Some(())
-    }
-
-    #[inline]
-    pub(crate) fn bytes<'s>(&'s self, body: Body<'s>) -> &'s [u8] {
-        match body {
-            Body::Lent(bytes) => bytes,
-            Body::Held(id) => self.body(id).unwrap_or_default(),
-        }
-    }
-
-    /// Takes `body`, which fits a buffer, over as a frame that is in no list, and leaves it empty.
-    #[inline]
-    pub(crate) fn keep(&mut self, body: &mut Body<'_>) -> Option<u32> {
-        match core::mem::replace(body, Body::Lent(&[])) {
-            Body::Held(id) => {
-                self.frame_mut(id)?.next = NONE;
-                Some(id)
-            }
-            Body::Lent(bytes) => self.store(Frame::BLANK, bytes),
-        }
-    }
-
-    /// Adds a frame that is in no list.
-    #[inline]
-    pub(crate) fn push(&mut self, list: &mut List, id: u32) {
-        *self.link(list, list.tail) = id;
-        list.tail = id;
-    }
-
-    /// Links `id` in behind `previous`, or at the head if that is [`NONE`].
-    #[inline]
-    pub(crate) fn insert(&mut self, list: &mut List, previous: u32, id: u32) {
-        let next = core::mem::replace(self.link(list, previous), id);
-        if let Some(frame) = self.frame_mut(id) {
-            frame.next = next;
-        }
-        if next == NONE {
-            list.tail = id;
-        }
-    }
-
-    #[inline]
-    pub(crate) fn pop(&mut self, list: &mut List) -> Option<u32> {
-        let id = list.head;
-        list.head = self.frame(id)?.next;
-        if list.is_empty() {
-            list.tail = NONE;
-        }
+    pub(crate) fn allocate(&mut self, body: &[u8]) -> Option<FrameIndex> {
+        let id = FrameIndex::new(within_share(self.free_buffered.take())?);
+        self.frames[id] = Frame::with_length(body.len() as u16);
+        copy(self.range_mut(id, HEADER_SIZE, body.len()), body);
         Some(id)
     }
 
-    /// Unlinks the frame behind `previous`, or the head if that is [`NONE`].
-    #[inline]
-    pub(crate) fn remove(&mut self, list: &mut List, previous: u32) -> Option<u32> {
-        let id = *self.link(list, previous);
-        let next = self.frame(id)?.next;
-        *self.link(list, previous) = next;
-        if next == NONE {
-            list.tail = previous;
-        }
+    /// A frame without a buffer. It is `None` only after a broken invariant.
+    pub(crate) fn allocate_bare(&mut self) -> Option<FrameIndex> {
+        let id = FrameIndex::new(self.buffered + within_share(self.free_bare.take())?);
+        self.frames[id] = Frame::with_length(0);
         Some(id)
     }
 
-    pub(crate) fn release_all(&mut self, list: &mut List) {
-        while let Some(id) = self.pop(list) {
+    /// Takes over an arriving `body`, which fits a buffer, as a frame that is in no list. The
+    /// caller's `body` is left empty.
+    #[inline]
+    pub(crate) fn keep(&mut self, body: &mut Body<'_>) -> Option<FrameIndex> {
+        match core::mem::replace(body, Body::Borrowed(&[])) {
+            Body::Pooled(id) => Some(id),
+            Body::Borrowed(bytes) => self.allocate(bytes),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn release(&mut self, id: FrameIndex) {
+        match id.get().checked_sub(self.buffered) {
+            None => self.free_buffered.give(id.get()),
+            Some(position) => self.free_bare.give(position),
+        }
+    }
+
+    pub(crate) fn release_all(&mut self, list: &mut FrameList) {
+        while let Some(id) = self.pop_front(list) {
             self.release(id);
         }
     }
 
-    #[inline]
-    fn link<'s>(&'s mut self, list: &'s mut List, previous: u32) -> &'s mut u32 {
-        self.frame_mut(previous).map_or(&mut list.head, |frame| &mut frame.next)
+    /// How many frames are taken. This reads a bit for each frame that ever was.
+    pub(crate) fn in_use(&self) -> u32 {
+        self.free_buffered.in_use() + self.free_bare.in_use()
     }
 }
 
-/// Only what is in use counts: the rest is junk that nothing reads.
+#[inline]
+fn within_share(position: Option<u32>) -> Option<u32> {
+    if position.is_none() {
+        broken_invariant("a user of the pool went beyond its share");
+    }
+    position
+}
+
+/// The bytes of frames that have buffers.
+impl<M: Memory> Pool<'_, M> {
+    /// Header and body, as they go on the wire, and the frame behind this one.
+    #[inline]
+    pub(crate) fn datagram(&self, id: FrameIndex) -> (&[u8], Link<FrameIndex>) {
+        let Frame { length, next, .. } = self.frames[id];
+        (self.range(id, 0, HEADER_SIZE + usize::from(length)), next)
+    }
+
+    #[inline]
+    pub(crate) fn set_header(&mut self, id: FrameIndex, header: &Header) {
+        if let Some(room) = self.range_mut(id, 0, HEADER_SIZE).first_chunk_mut::<HEADER_SIZE>() {
+            *room = zerocopy::transmute!(*header);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn body(&self, id: FrameIndex) -> &[u8] {
+        self.range(id, HEADER_SIZE, self.frames[id].length.into())
+    }
+
+    pub(crate) fn body_mut(&mut self, id: FrameIndex) -> &mut [u8] {
+        self.range_mut(id, HEADER_SIZE, self.frames[id].length.into())
+    }
+
+    /// The part of the body that has not been consumed.
+    #[inline]
+    pub(crate) fn unconsumed(&self, id: FrameIndex) -> &[u8] {
+        let Frame { length, consumed, .. } = self.frames[id];
+        self.range(id, HEADER_SIZE + usize::from(consumed), (length - consumed).into())
+    }
+
+    /// Marks up to `length` bytes of `id`, the first frame of `list`, as consumed. If that was the
+    /// last of them, it releases the frame and says so.
+    #[inline]
+    pub(crate) fn consume(&mut self, list: &mut FrameList, id: FrameIndex, length: usize) -> bool {
+        let frame = &mut self.frames[id];
+        if length < usize::from(frame.length - frame.consumed) {
+            frame.consumed += length as u16;
+            return false;
+        }
+        list.skip_to(frame.next);
+        self.release(id);
+        true
+    }
+
+    /// The bytes of an arriving frame, wherever they are.
+    #[inline]
+    pub(crate) fn bytes<'s>(&'s self, body: Body<'s>) -> &'s [u8] {
+        match body {
+            Body::Borrowed(bytes) => bytes,
+            Body::Pooled(id) => self.body(id),
+        }
+    }
+
+    /// The room after the body, if that may grow to `capacity` bytes.
+    #[inline]
+    pub(crate) fn room(&mut self, id: FrameIndex, capacity: u16) -> &mut [u8] {
+        let length = self.frames[id].length;
+        self.range_mut(id, HEADER_SIZE + usize::from(length), (capacity - length).into())
+    }
+
+    /// Adds `bytes` to the body. The caller has made sure that they fit the buffer.
+    #[inline]
+    pub(crate) fn append(&mut self, id: FrameIndex, bytes: &[u8]) {
+        let frame = &mut self.frames[id];
+        let start = HEADER_SIZE + usize::from(frame.length);
+        frame.length += bytes.len() as u16;
+        copy(self.range_mut(id, start, bytes.len()), bytes);
+    }
+
+    #[inline]
+    fn range(&self, id: FrameIndex, start: usize, length: usize) -> &[u8] {
+        self.memory.range(self.offset(id, start, length), length).unwrap_or_else(|| {
+            broken_invariant("a frame has no buffer");
+            &[]
+        })
+    }
+
+    #[inline]
+    fn range_mut(&mut self, id: FrameIndex, start: usize, length: usize) -> &mut [u8] {
+        self.memory.range_mut(self.offset(id, start, length), length).unwrap_or_else(|| {
+            broken_invariant("a frame has no buffer");
+            &mut []
+        })
+    }
+
+    #[inline]
+    fn offset(&self, id: FrameIndex, start: usize, length: usize) -> usize {
+        debug_assert!(start + length <= self.stride.into(), "a range runs into the next buffer");
+        id.get() as usize * usize::from(self.stride) + start
+    }
+}
+
+/// Lists of frames.
+impl<M> Pool<'_, M> {
+    /// The frames of `list`, in order.
+    pub(crate) fn iter(&self, list: &FrameList) -> impl Iterator<Item = FrameIndex> {
+        core::iter::successors(list.first(), |&id| self.frames[id].next.get())
+    }
+
+    /// Adds a frame that is in no list.
+    #[inline]
+    pub(crate) fn push_back(&mut self, list: &mut FrameList, id: FrameIndex) {
+        self.concatenate(list, FrameList { first: Link::to(id), last: Link::to(id) });
+    }
+
+    /// Adds all the frames of `rest`, which is not empty.
+    #[inline]
+    pub(crate) fn concatenate(&mut self, list: &mut FrameList, rest: FrameList) {
+        *self.link_after(list, list.last()) = rest.first;
+        list.last = rest.last;
+    }
+
+    /// Adds a frame behind `previous`, or at the front if there is none.
+    pub(crate) fn insert_after(
+        &mut self,
+        list: &mut FrameList,
+        previous: Option<FrameIndex>,
+        id: FrameIndex,
+    ) {
+        let next = core::mem::replace(self.link_after(list, previous), Link::to(id));
+        self.frames[id].next = next;
+        if next.is_none() {
+            list.last = Link::to(id);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn pop_front(&mut self, list: &mut FrameList) -> Option<FrameIndex> {
+        let id = list.first()?;
+        self.split_after(list, id);
+        Some(id)
+    }
+
+    /// Takes out the frames up to and including `last`, as a list of their own.
+    #[inline]
+    pub(crate) fn split_after(&mut self, list: &mut FrameList, last: FrameIndex) -> FrameList {
+        let front = FrameList { first: list.first, last: Link::to(last) };
+        list.skip_to(core::mem::replace(&mut self.frames[last].next, Link::none()));
+        front
+    }
+
+    /// Takes out frame `id`, which is behind `previous`, or at the front if there is none.
+    #[inline]
+    pub(crate) fn remove(
+        &mut self,
+        list: &mut FrameList,
+        previous: Option<FrameIndex>,
+        id: FrameIndex,
+    ) {
+        let next = core::mem::replace(&mut self.frames[id].next, Link::none());
+        *self.link_after(list, previous) = next;
+        if next.is_none() {
+            list.last = previous.map_or(Link::none(), Link::to);
+        }
+    }
+
+    #[inline]
+    fn link_after<'s>(
+        &'s mut self,
+        list: &'s mut FrameList,
+        previous: Option<FrameIndex>,
+    ) -> &'s mut Link<FrameIndex> {
+        match previous {
+            Some(previous) => &mut self.frames[previous].next,
+            None => &mut list.first,
+        }
+    }
+}
+
+impl<M> Index<FrameIndex> for Pool<'_, M> {
+    type Output = Frame;
+
+    #[inline]
+    #[track_caller]
+    fn index(&self, id: FrameIndex) -> &Frame {
+        &self.frames[id]
+    }
+}
+
+impl<M> IndexMut<FrameIndex> for Pool<'_, M> {
+    #[inline]
+    #[track_caller]
+    fn index_mut(&mut self, id: FrameIndex) -> &mut Frame {
+        &mut self.frames[id]
+    }
+}
+
+/// Only the frames in use count, since nothing reads the others.
 impl<M: Memory> Hash for Pool<'_, M> {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        for (frame, id) in self.frames.iter().zip(0u32..) {
-            match id.checked_sub(self.first_bare) {
-                None if !self.buffered.is_free(id) => (id, frame, self.body(id)).hash(state),
-                Some(index) if !self.bare.is_free(index) => (id, frame).hash(state),
+        for id in self.frames.indices() {
+            let frame = &self.frames[id];
+            match id.get().checked_sub(self.buffered) {
+                None if !self.free_buffered.is_free(id.get()) => {
+                    (id, frame, self.body(id)).hash(state);
+                }
+                Some(position) if !self.free_bare.is_free(position) => (id, frame).hash(state),
                 _ => {}
             }
         }

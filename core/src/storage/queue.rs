@@ -1,57 +1,73 @@
-//! A first-in, first-out set of slot indices. It cannot overflow: an index is in it at most once.
+//! A first-in, first-out set of indices. It cannot overflow, since an index is in it at most once.
 
-use super::{Carver, NONE};
+use core::hash::{Hash, Hasher};
 
-const ABSENT: u32 = NONE - 1;
+use super::arena::Arena;
+use super::table::Table;
+use crate::base::config::ConfigError;
+use crate::base::index::{Link, TableIndex};
 
-#[derive(Hash)]
-pub(crate) struct Queue<'a> {
-    /// For each index, the one behind it.
-    links: &'a mut [u32],
-    head: u32,
-    tail: u32,
+pub(crate) struct Queue<'a, I> {
+    /// For each index in the queue, the one behind it. The last one links to itself.
+    links: Table<'a, I, Link<I>>,
+    /// The ends mean nothing while the queue is empty.
+    head: Link<I>,
+    tail: Link<I>,
     len: u32,
 }
 
-impl<'a> Queue<'a> {
+impl<'a, I: TableIndex> Queue<'a, I> {
     pub(crate) const fn size(count: u64) -> u64 {
-        Carver::size::<u32>(count)
+        Arena::table_size::<Link<I>>(count)
     }
 
-    pub(crate) fn new(carver: &mut Carver<'a>, count: u32) -> Self {
-        Self { links: carver.fill(count, ABSENT), head: NONE, tail: NONE, len: 0 }
+    /// An empty queue for the indices below `count`.
+    pub(crate) fn new(arena: &mut Arena<'a>, count: u32) -> Result<Self, ConfigError> {
+        let links = arena.filled(count, Link::none())?;
+        Ok(Self { links, head: Link::none(), tail: Link::none(), len: 0 })
     }
 
     pub(crate) fn len(&self) -> u32 {
         self.len
     }
 
-    /// The index in it, if there is just one.
-    #[cfg(feature = "express")]
     #[inline]
-    pub(crate) fn sole(&self) -> Option<u32> {
-        (self.len == 1).then_some(self.head)
+    pub(crate) fn is_empty(&self) -> bool {
+        self.len == 0
     }
 
     /// Adds `index` at the back, unless it is already queued.
     #[inline]
-    pub(crate) fn push(&mut self, index: u32) {
-        let Some(link @ &mut ABSENT) = self.links.get_mut(index as usize) else { return };
-        *link = NONE;
-        *self.links.get_mut(self.tail as usize).unwrap_or(&mut self.head) = index;
-        self.tail = index;
+    pub(crate) fn push(&mut self, index: I) {
+        let link = &mut self.links[index];
+        if !link.is_none() {
+            return;
+        }
+        *link = Link::to(index);
+        if self.len == 0 {
+            self.head = Link::to(index);
+        } else {
+            self.links[self.tail.target()] = Link::to(index);
+        }
+        self.tail = Link::to(index);
         self.len += 1;
     }
 
     #[inline]
-    pub(crate) fn pop(&mut self) -> Option<u32> {
-        let index = self.head;
-        self.head = core::mem::replace(self.links.get_mut(index as usize)?, ABSENT);
-        if self.head == NONE {
-            self.tail = NONE;
+    pub(crate) fn pop(&mut self) -> Option<I> {
+        if self.len == 0 {
+            return None;
         }
+        let index = self.head.target();
+        self.head = core::mem::replace(&mut self.links[index], Link::none());
         self.len -= 1;
         Some(index)
+    }
+}
+
+impl<I: TableIndex> Hash for Queue<'_, I> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (&self.links, (!self.is_empty()).then_some(self.head)).hash(state);
     }
 }
 
@@ -62,6 +78,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::base::index::PeerIndex;
 
     proptest! {
         #![proptest_config(crate::seeded())]
@@ -71,11 +88,12 @@ mod tests {
             steps in prop::collection::vec(prop::option::of(0..8u32), 0..100),
         ) {
             let mut bytes = [0; 64];
-            let mut queue = Queue::new(&mut Carver::new(&mut bytes), 8);
+            let mut queue = Queue::new(&mut Arena::new(&mut bytes), 8).unwrap();
             let mut model = VecDeque::new();
             for step in steps {
                 match step {
                     Some(index) => {
+                        let index = PeerIndex::new(index);
                         queue.push(index);
                         if !model.contains(&index) {
                             model.push_back(index);

@@ -1,47 +1,56 @@
-//! An indexed heap with one deadline for each slot.
+//! An indexed binary heap with one deadline for each slot.
 //!
 //! Arming is lazy: a deadline only ever moves earlier, so the data path, which mostly postpones,
 //! pays one comparison. The owner of a timer that fires early finds nothing due and arms it again.
 
-use zerocopy::{FromBytes, Immutable, IntoBytes};
-
-use super::{Carver, NONE};
-use crate::Instant;
-
-/// Two arrays in one: `deadline` and `position` describe the slot with this index, and `slot` is
-/// the heap's entry at this position.
-#[derive(Clone, Copy, Hash, FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-struct Entry {
-    deadline: u64,
-    position: u32,
-    slot: u32,
-}
-
-const IDLE: Entry = Entry { deadline: u64::MAX, position: NONE, slot: NONE };
+use super::arena::Arena;
+use super::table::Table;
+use crate::base::config::ConfigError;
+use crate::base::index::{HeapIndex, Link, TableIndex};
+use crate::base::time::{Deadline, Instant};
 
 #[derive(Hash)]
-pub(crate) struct Timers<'a> {
-    entries: &'a mut [Entry],
+pub(crate) struct Timers<'a, I> {
+    /// For each slot, when its timer fires.
+    deadlines: Table<'a, I, Deadline>,
+    /// For each slot whose timer is armed, its place in `heap`.
+    places: Table<'a, I, Link<HeapIndex>>,
+    /// The first `len` nodes are the armed slots. None fires later than its two children.
+    heap: Table<'a, HeapIndex, Link<I>>,
     len: u32,
     /// The deadline at the top of the heap.
     earliest: Instant,
 }
 
-impl<'a> Timers<'a> {
+/// An armed timer, at one place in the heap.
+#[derive(Clone, Copy)]
+struct Node<I> {
+    place: u32,
+    slot: I,
+    deadline: Instant,
+}
+
+impl<'a, I: TableIndex> Timers<'a, I> {
     pub(crate) const fn size(count: u64) -> u64 {
-        Carver::size::<Entry>(count)
+        Arena::table_size::<Deadline>(count) + 2 * Arena::table_size::<Link<I>>(count)
     }
 
-    pub(crate) fn new(carver: &mut Carver<'a>, count: u32) -> Self {
-        Self { entries: carver.fill(count, IDLE), len: 0, earliest: Instant::NEVER }
+    /// Timers for the slots below `count`, none of them armed.
+    pub(crate) fn new(arena: &mut Arena<'a>, count: u32) -> Result<Self, ConfigError> {
+        Ok(Self {
+            deadlines: arena.filled(count, Deadline::NEVER)?,
+            places: arena.filled(count, Link::none())?,
+            heap: arena.filled(count, Link::none())?,
+            len: 0,
+            earliest: Instant::NEVER,
+        })
     }
 
     /// Makes the timer of `slot` fire no later than `deadline`.
     #[inline]
-    pub(crate) fn arm(&mut self, slot: u32, deadline: Instant) {
-        if self.entries.get(slot as usize).is_some_and(|it| deadline.as_nanos() < it.deadline) {
-            self.advance(slot, deadline.as_nanos());
+    pub(crate) fn arm(&mut self, slot: I, deadline: Instant) {
+        if deadline < self.deadlines[slot].instant() {
+            self.bring_forward(slot, deadline);
         }
     }
 
@@ -51,64 +60,65 @@ impl<'a> Timers<'a> {
     }
 
     /// Disarms and returns a slot whose deadline has come.
-    pub(crate) fn pop_due(&mut self, now: Instant) -> Option<u32> {
-        let (due, _) = self.at(0).filter(|&(_, deadline)| deadline <= now.as_nanos())?;
-        let (last, deadline) = self.at(self.len - 1)?;
+    pub(crate) fn pop_due(&mut self, now: Instant) -> Option<I> {
+        let due = self.node(0).filter(|top| top.deadline <= now)?;
+        let last = self.node(self.len - 1)?;
         self.len -= 1;
         let mut hole = 0;
-        loop {
-            let left = 2 * hole + 1;
-            let (position, (child, earliest)) = match (self.at(left), self.at(left + 1)) {
-                (Some(first), Some(second)) if second.1 < first.1 => (left + 1, second),
-                (Some(first), _) => (left, first),
-                (None, _) => break,
-            };
-            if earliest >= deadline {
-                break;
-            }
-            self.place(child, hole)?;
-            hole = position;
+        while let Some(child) = self.earlier_child(hole)
+            && child.deadline < last.deadline
+        {
+            self.place(child.slot, hole);
+            hole = child.place;
         }
-        self.place(last, hole)?;
-        let entry = self.entries.get_mut(due as usize)?;
-        *entry = Entry { slot: entry.slot, ..IDLE };
-        self.earliest = Instant::from_nanos(self.at(0).map_or(u64::MAX, |(_, deadline)| deadline));
-        Some(due)
+        self.place(last.slot, hole);
+        self.deadlines[due.slot] = Deadline::NEVER;
+        self.places[due.slot] = Link::none();
+        self.earliest = self.node(0).map_or(Instant::NEVER, |top| top.deadline);
+        Some(due.slot)
     }
 
     #[cold]
-    fn advance(&mut self, slot: u32, deadline: u64) -> Option<()> {
-        self.earliest = self.earliest.min(Instant::from_nanos(deadline));
-        let entry = self.entries.get_mut(slot as usize)?;
-        entry.deadline = deadline;
-        let mut hole = entry.position;
-        if hole == NONE {
-            hole = self.len;
-            self.len += 1;
-        }
-        while hole > 0 {
-            let above = (hole - 1) / 2;
-            let (parent, earlier) = self.at(above)?;
-            if earlier <= deadline {
-                break;
+    fn bring_forward(&mut self, slot: I, deadline: Instant) {
+        self.earliest = self.earliest.min(deadline);
+        self.deadlines[slot] = Deadline::at(deadline);
+        let mut hole = match self.places[slot].get() {
+            Some(place) => place.get(),
+            None => {
+                self.len += 1;
+                self.len - 1
             }
-            self.place(parent, hole)?;
-            hole = above;
+        };
+        while hole > 0
+            && let Some(parent) = self.node((hole - 1) / 2)
+            && parent.deadline > deadline
+        {
+            self.place(parent.slot, hole);
+            hole = parent.place;
         }
-        self.place(slot, hole)
+        self.place(slot, hole);
     }
 
-    /// The slot at a position of the heap, with its deadline.
-    #[inline]
-    fn at(&self, position: u32) -> Option<(u32, u64)> {
-        let slot = self.entries.get(position as usize).filter(|_| position < self.len)?.slot;
-        Some((slot, self.entries.get(slot as usize)?.deadline))
+    fn node(&self, place: u32) -> Option<Node<I>> {
+        if place >= self.len {
+            return None;
+        }
+        let slot = self.heap[HeapIndex::new(place)].target();
+        Some(Node { place, slot, deadline: self.deadlines[slot].instant() })
     }
 
-    fn place(&mut self, slot: u32, position: u32) -> Option<()> {
-        self.entries.get_mut(position as usize)?.slot = slot;
-        self.entries.get_mut(slot as usize)?.position = position;
-        Some(())
+    fn earlier_child(&self, place: u32) -> Option<Node<I>> {
+        let left = self.node(2 * place + 1)?;
+        match self.node(2 * place + 2) {
+            Some(right) if right.deadline < left.deadline => Some(right),
+            _ => Some(left),
+        }
+    }
+
+    fn place(&mut self, slot: I, place: u32) {
+        let place = HeapIndex::new(place);
+        self.heap[place] = Link::to(slot);
+        self.places[slot] = Link::to(place);
     }
 }
 
@@ -119,6 +129,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::base::index::PeerIndex;
 
     proptest! {
         #![proptest_config(crate::seeded())]
@@ -127,14 +138,14 @@ mod tests {
         fn fires_each_slot_at_its_earliest_deadline(
             steps in prop::collection::vec((prop::option::weighted(0.7, 0..20u32), 0..50u64), 0..200),
         ) {
-            let mut bytes = [0; 400];
-            let mut timers = Timers::new(&mut Carver::new(&mut bytes), 20);
+            let mut bytes = [0; 512];
+            let mut timers = Timers::new(&mut Arena::new(&mut bytes), 20).unwrap();
             let mut model = BTreeMap::new();
             for (slot, time) in steps {
                 let time = Instant::from_nanos(time);
                 let earliest = model.values().min().copied().unwrap_or(Instant::NEVER);
                 prop_assert_eq!(timers.earliest(), earliest);
-                if let Some(slot) = slot {
+                if let Some(slot) = slot.map(PeerIndex::new) {
                     timers.arm(slot, time);
                     let deadline = model.entry(slot).or_insert(time);
                     *deadline = time.min(*deadline);

@@ -28,6 +28,7 @@ pub struct QueuePairAddress {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[derive(FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
 #[repr(C)]
+#[doc(alias = "TransportParameters")]
 pub struct Terms {
     /// What the other end puts in `target` to name this connection.
     pub reference: U32,

@@ -1,9 +1,10 @@
 //! The packets that make two endpoints peers.
 
 use zerocopy::network_endian::{U16, U32, U64};
-use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use super::{Kind, Route, VERSION};
+use crate::base::cause::Denial;
 
 /// The start of every packet between strangers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,6 +78,17 @@ pub struct Handshake {
 impl Handshake {
     /// The sender has a shared key.
     pub const KEYED: u8 = 1;
+
+    /// A reply of `kind` to this `HELLO`, with only the fields that echo it.
+    pub(crate) fn reply(&self, kind: Kind) -> Self {
+        let preamble = Preamble::new(kind);
+        Self { preamble, to: self.from, nonce: self.nonce, ..Self::new_zeroed() }
+    }
+
+    /// The `DENIAL` of this `HELLO`.
+    pub(crate) fn denial(&self, denial: Denial) -> Self {
+        Self { reason: denial as u8, ..self.reply(Kind::DENIAL) }
+    }
 }
 
 const _: () = assert!(size_of::<Handshake>() == 80);

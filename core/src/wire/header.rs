@@ -33,6 +33,7 @@ pub struct Header {
     /// [`Self::ACK_NOW`] and [`Self::GAPS`].
     pub flags: u8,
     /// Microseconds between the arrival of `echo` and the sending of this packet.
+    #[doc(alias = "ack_delay")]
     pub held: U16,
     /// The receiver's route.
     pub route: Route,
@@ -41,8 +42,10 @@ pub struct Header {
     /// Every frame before this one has arrived.
     pub acknowledged: U32,
     /// Counts transmissions, so a resend differs from its original.
+    #[doc(alias = "packet_number")]
     pub serial: U16,
     /// The serial of the frame that arrived last.
+    #[doc(alias = "latest_received")]
     pub echo: U16,
     /// Usually the receiver's reference to a connection.
     pub target: U32,

@@ -30,6 +30,7 @@ impl Record {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[derive(FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
 #[repr(C)]
+#[doc(alias = "RTS", alias = "rendezvous")]
 pub struct Announcement {
     /// The message's length.
     pub size: U64,

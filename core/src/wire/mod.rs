@@ -9,6 +9,7 @@ mod handshake;
 mod header;
 mod message;
 mod remote;
+pub(crate) mod sequence;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
@@ -19,7 +20,7 @@ pub use header::{HEADER_SIZE, Header, MAX_RANGES, Range, Route};
 pub use message::{Announcement, Record};
 pub use remote::RemoteRange;
 
-use crate::Discard;
+use crate::base::counters::Discard;
 
 /// The version of the wire format that this crate speaks.
 pub const VERSION: u8 = 1;

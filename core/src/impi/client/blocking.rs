@@ -3,7 +3,7 @@
 use embedded_io::{Error, ErrorKind, Read, Write};
 
 use super::{Client, ClientError};
-use crate::Instant;
+use crate::base::time::Instant;
 use crate::impi::FINI;
 
 /// Small enough for a firmware's stack.

@@ -20,7 +20,7 @@ use super::frame::{Deframer, Frame, Piece, Sender, check_len};
 use super::stream::{Gather, Span, Window};
 use super::wire::{self, AuthReply, Header};
 use super::{Auth, Label, MAX_CLIENTS, Method, Timeouts};
-use crate::Instant;
+use crate::base::time::Instant;
 
 /// A client's settings.
 #[derive(Clone, Copy, Debug)]

@@ -3,7 +3,7 @@
 use zerocopy::network_endian::{I32, U32};
 
 use super::Refusal;
-use crate::Instant;
+use crate::base::time::Instant;
 use crate::impi::stream::{Gather, Window};
 use crate::impi::wire::{self, AuthReply, Header};
 use crate::impi::{Auth, Method};

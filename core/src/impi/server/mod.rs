@@ -13,7 +13,7 @@ use super::frame::{Deframer, Frame, Piece, Sender};
 use super::stream::{Span, Window};
 use super::wire::{self, Header};
 use super::{Auth, MAX_CLIENTS, Method, Ranks, Timeouts};
-use crate::Instant;
+use crate::base::time::Instant;
 
 /// A server's settings.
 #[derive(Clone, Copy, Debug)]

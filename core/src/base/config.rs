@@ -1,0 +1,122 @@
+//! An endpoint's limits and timers.
+
+use super::settings::{Settings, SettingsError};
+use super::time::Duration;
+
+/// How an [`Endpoint`](crate::Endpoint) is sized and timed. Start from a preset and change fields.
+#[derive(Clone, Copy, Debug)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub struct Config {
+    /// The largest datagram, at least [`Self::MIN_MTU`]. Two peers use the smaller of theirs.
+    pub mtu: u16,
+    /// How many peers there can be at once.
+    pub peers: u32,
+    /// How many connections there can be at once, attempts included.
+    pub streams: u32,
+    /// How many names can be listened on at once.
+    pub listeners: u32,
+    /// How many peers can be known by alias.
+    pub aliases: u32,
+    /// Each stream's buffers. Their size is cut down to what a datagram holds.
+    pub stream: Settings,
+    /// Buffers for frames that arrive out of order. One peer gets at most half.
+    pub reorder_buffers: u32,
+    /// Buffers for small messages, for each peer and direction. Zero turns messages off.
+    pub message_frames: u16,
+    /// How many large messages can be under way in each direction.
+    pub transfers: u32,
+    /// How long a peer may be silent before it is lost.
+    pub timeout: Duration,
+    /// How late this host and its peers may be with a timer. Resends wait this much longer, delay
+    /// must last this long to count as congestion, and an acknowledgement waits a quarter of it for
+    /// a frame to ride on.
+    pub timer_slack: Duration,
+    /// The queueing delay that congestion control aims for.
+    pub target_delay: Duration,
+    /// A number for this endpoint, which its peers are told. Zero is none.
+    pub alias: u64,
+    /// Whether each peer has [`Counters`](crate::Counters) of its own, beside the endpoint's.
+    pub peer_counters: bool,
+    /// The key that peers must share.
+    #[cfg(feature = "key")]
+    pub key: Option<super::key::Key>,
+    /// It has no effect, and stays so that programs which set it still compile.
+    #[cfg(feature = "express")]
+    #[doc(hidden)]
+    pub express: bool,
+}
+
+/// Why an endpoint cannot be made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum ConfigError {
+    /// The MTU is out of range.
+    #[error("the MTU must be from {} to {} bytes", Config::MIN_MTU, Config::MAX_MTU)]
+    Mtu,
+    /// A count is out of range.
+    #[error(
+        "an endpoint needs at least one peer, and has at most {} peers, connections, listeners \
+         and aliases, {} message frames and 2^31 buffers",
+        Config::MAX_SLOTS,
+        Settings::MAX_WINDOW
+    )]
+    Capacity,
+    /// The timeout is out of range.
+    #[error("the timeout must be at least 1 ms, and longer than the timer slack")]
+    Timeout,
+    /// Streams could not make progress.
+    #[error(transparent)]
+    Stream(#[from] SettingsError),
+    /// Part of the storage is too small.
+    #[error("the storage is smaller than the configuration needs")]
+    Storage,
+}
+
+impl Config {
+    /// The smallest datagram size: InfiniBand's.
+    pub const MIN_MTU: u16 = 256;
+    /// The largest datagram size: UDP's.
+    pub const MAX_MTU: u16 = 65_507;
+    /// The most entries in any one table.
+    pub const MAX_SLOTS: u32 = 1 << 20;
+
+    /// For firmware: 8 peers and 4 streams in less than 64 KiB.
+    pub const EMBEDDED: Self = Self {
+        mtu: 1024,
+        peers: 8,
+        streams: 4,
+        listeners: 1,
+        aliases: 0,
+        stream: Settings::new(Settings::MAX_BUFFER_SIZE, 3, 2),
+        reorder_buffers: 4,
+        message_frames: 1,
+        transfers: 1,
+        timeout: Duration::from_secs(10),
+        timer_slack: Duration::from_micros(200),
+        target_delay: Duration::from_micros(25),
+        alias: 0,
+        peer_counters: false,
+        #[cfg(feature = "key")]
+        key: None,
+        #[cfg(feature = "express")]
+        express: true,
+    };
+
+    /// For a process under an operating system, whose scheduler makes timers and delays noisy.
+    pub const HOST: Self = Self {
+        mtu: 1472,
+        peers: 1024,
+        streams: 1024,
+        listeners: 16,
+        aliases: 1024,
+        stream: Settings::new(Settings::MAX_BUFFER_SIZE, 512, 128),
+        reorder_buffers: 4096,
+        message_frames: 64,
+        transfers: 64,
+        timer_slack: Duration::from_millis(4),
+        target_delay: Duration::from_millis(1),
+        ..Self::EMBEDDED
+    };
+}

@@ -1,0 +1,91 @@
+//! Why a call did not do what was asked.
+
+use super::cause::{Departure, Failure, Refusal};
+use super::settings::SettingsError;
+
+/// The most bytes in the name that a connection is asked for by.
+pub(crate) const MAX_NAME_LENGTH: usize = 64;
+
+/// Why a call did not do what was asked. Nothing has changed unless the variant says so.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum Error {
+    /// Try again after the next event for this connection, transfer or peer.
+    #[error("not ready yet")]
+    WouldBlock,
+    /// The handle was closed, or its peer has departed.
+    #[error("the handle is no longer valid")]
+    StaleHandle,
+    /// The call makes no sense in the connection's state, or for its carrier.
+    #[error("the connection is not in a state for this call")]
+    WrongState,
+    /// The peer table is full.
+    #[error("the endpoint has reached its limit of peers")]
+    TooManyPeers,
+    /// The connection table is full.
+    #[error("the endpoint has reached its limit of streams")]
+    TooManyStreams,
+    /// The listener table is full.
+    #[error("the endpoint has reached its limit of listeners")]
+    TooManyListeners,
+    /// The table of aliases is full.
+    #[error("the endpoint has reached its limit of aliases")]
+    TooManyAliases,
+    /// As many large messages as allowed are under way, in all or to this peer.
+    #[error("the endpoint has reached its limit of large messages under way")]
+    TooManyTransfers,
+    /// Another listener has that name.
+    #[error("the endpoint is already listening on that name")]
+    NameInUse,
+    /// A name is too long.
+    #[error("a name has at most {MAX_NAME_LENGTH} bytes")]
+    NameTooLong,
+    /// No peer has that alias. Zero is never one.
+    #[error("no peer has that alias")]
+    UnknownAlias,
+    /// A queue pair's settings cannot make progress.
+    #[error(transparent)]
+    Settings(#[from] SettingsError),
+    /// The offer cannot be accepted on these terms. It stays open.
+    #[error(transparent)]
+    Mismatch(Refusal),
+    /// The connection could not be made, or has broken.
+    #[error(transparent)]
+    Connection(#[from] Failure),
+    /// The peer is gone.
+    #[error(transparent)]
+    Peer(Departure),
+    /// A write after this end finished its direction.
+    #[error("the stream has been shut down for writing")]
+    Finished,
+    /// The other end will read no more, and has not read everything.
+    #[error("the other end closed the stream without reading everything")]
+    Unread,
+    /// One of the two endpoints has no buffers for messages.
+    #[error("one of the two endpoints takes no messages")]
+    MessagesOff,
+}
+
+impl embedded_io::Error for Error {
+    fn kind(&self) -> embedded_io::ErrorKind {
+        use embedded_io::ErrorKind as Kind;
+        match self {
+            Self::Connection(Failure::Refused(_)) | Self::Mismatch(_) => Kind::ConnectionRefused,
+            Self::Connection(Failure::Peer(cause)) | Self::Peer(cause) => match cause {
+                Departure::Absent | Departure::Denied(_) => Kind::ConnectionRefused,
+                Departure::Unanswered | Departure::Silent | Departure::Stalled => Kind::TimedOut,
+                _ => Kind::ConnectionReset,
+            },
+            Self::Connection(Failure::TimedOut) => Kind::TimedOut,
+            Self::Connection(_) => Kind::ConnectionReset,
+            Self::Finished | Self::Unread => Kind::BrokenPipe,
+            Self::NameInUse => Kind::AddrInUse,
+            Self::UnknownAlias => Kind::NotFound,
+            Self::StaleHandle | Self::WrongState => Kind::NotConnected,
+            Self::NameTooLong | Self::Settings(_) => Kind::InvalidInput,
+            Self::MessagesOff => Kind::Unsupported,
+            _ => Kind::Other,
+        }
+    }
+}

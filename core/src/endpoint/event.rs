@@ -1,0 +1,87 @@
+//! What the endpoint tells its application.
+
+use super::Endpoint;
+use crate::base::cause::Departure;
+use crate::base::handle::{ConnectionId, ListenerId, PeerId, TransferId};
+use crate::base::time::Duration;
+use crate::peer::PeerEvent;
+use crate::storage::memory::Memory;
+use crate::stream::Purpose;
+
+/// Something that the application should look at. Events of the same kind for the same handle
+/// merge, so after one, repeat the call that would block until it would block again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum Event {
+    /// A client asks for a connection. The application now holds its handle.
+    #[doc(alias = "Incoming", alias = "ConnectRequest")]
+    Offer {
+        /// What it asked for.
+        listener: ListenerId,
+        /// To be accepted or rejected. It may have been withdrawn already.
+        connection: ConnectionId,
+    },
+    /// A connection's status may have changed, or its stream may be ready.
+    Connection(ConnectionId),
+    /// A large message may be able to move.
+    Transfer(TransferId),
+    /// A peer's handshake is over.
+    Joined(PeerId),
+    /// A peer's messages, message credit or acknowledgements have arrived, or a large message
+    /// that found no slot may now have one.
+    #[doc(alias = "Message")]
+    Mail(PeerId),
+    /// A peer has answered a ping.
+    Pong {
+        /// The peer.
+        peer: PeerId,
+        /// How long the ping that it answered took.
+        round_trip: Duration,
+    },
+    /// A peer is gone. This is said once, and is the last event for its handle.
+    #[doc(alias = "Disconnected", alias = "PeerClosed")]
+    Departed {
+        /// The peer.
+        peer: PeerId,
+        /// Why it went.
+        cause: Departure,
+        /// How many of the last small messages to it may or may not have arrived.
+        undelivered: u32,
+    },
+}
+
+impl<M: Memory> Endpoint<'_, M> {
+    /// The next event. A departed peer keeps its slot until its event has been polled.
+    #[inline]
+    pub fn poll_event(&mut self) -> Option<Event> {
+        if let Some((connection, purpose)) = self.lower.streams.poll_changed() {
+            return Some(self.stream_event(connection, purpose));
+        }
+        // In this order, a peer's first event is that it joined, and its last that it departed.
+        if let Some((peer, event)) = self.lower.peers.poll_event() {
+            return Some(match event {
+                PeerEvent::Joined => Event::Joined(peer),
+                PeerEvent::Pong(round_trip) => Event::Pong { peer, round_trip },
+            });
+        }
+        if let Some(peer) = self.messages.poll_event(&self.lower) {
+            return Some(Event::Mail(self.lower.peers.id(peer)));
+        }
+        let (peer, cause) = self.lower.peers.poll_departure()?;
+        let undelivered = self.messages.undelivered(peer.index);
+        self.forget_if_done(peer.index);
+        Some(Event::Departed { peer, cause, undelivered })
+    }
+
+    #[inline]
+    fn stream_event(&mut self, connection: ConnectionId, purpose: Purpose) -> Event {
+        if purpose != Purpose::Connection {
+            return Event::Transfer(TransferId(connection));
+        }
+        match self.connections.poll_offer(connection.index) {
+            Some(listener) => Event::Offer { listener, connection },
+            None => Event::Connection(connection),
+        }
+    }
+}

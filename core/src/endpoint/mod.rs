@@ -1,0 +1,191 @@
+//! The layers joined: the public API, and the routing of packets and news between the layers.
+//!
+//! This is the only place where layers meet that do not import each other. A method here resolves
+//! its handle and calls one layer, and decides nothing of its own.
+
+mod blocking;
+mod connections;
+mod debug;
+mod driver;
+mod event;
+mod messages;
+mod peers;
+mod routing;
+#[cfg(feature = "spin")]
+mod shared;
+mod sizing;
+mod streams;
+
+use core::hash::{Hash, Hasher};
+
+pub use event::Event;
+#[cfg(feature = "spin")]
+pub use shared::Shared;
+pub use sizing::Storage;
+
+use crate::base::address::Address;
+use crate::base::config::{Config, ConfigError};
+use crate::base::counters::Counters;
+use crate::base::time::Instant;
+use crate::connection::Connections;
+use crate::context::Context;
+use crate::message::Messages;
+use crate::peer::alias::Aliases;
+use crate::peer::{Peers, Transmit};
+use crate::storage::arena::Arena;
+use crate::storage::memory::Memory;
+use crate::stream::{Lower, Streams};
+
+/// The most timers that one call serves.
+const TIMER_BATCH: usize = 64;
+
+/// How much of an endpoint's storage is in use.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub struct Usage {
+    /// Live peers.
+    pub peers: usize,
+    /// Connections and large messages, those that are still closing included.
+    pub connections: usize,
+    /// Frames held or unacknowledged.
+    pub frames: usize,
+}
+
+/// One address on a datagram carrier, with its peers, connections and messages.
+///
+/// It does no I/O and reads no clock. Its owner loops:
+///
+/// 1. give each datagram to [`handle_datagram`](Self::handle_datagram), and send its reply;
+/// 2. call [`handle_timeout`](Self::handle_timeout) once [`next_deadline`](Self::next_deadline)
+///    has come;
+/// 3. act on every [`poll_event`](Self::poll_event);
+/// 4. send every [`poll_transmit`](Self::poll_transmit).
+///
+/// Any other order is safe too. The [crate's page](crate) has this loop in full.
+pub struct Endpoint<'a, M = &'a mut [u8]> {
+    /// The context, the peers and the streams.
+    lower: Lower<'a, M>,
+    connections: Connections<'a>,
+    messages: Messages<'a>,
+    aliases: Aliases<'a>,
+}
+
+/// Driving the endpoint.
+impl<'a, M: Memory> Endpoint<'a, M> {
+    /// An endpoint in lent storage.
+    ///
+    /// The `seed` must be secret, and different each time the endpoint starts. Peers tell a
+    /// restart by it, and cookies and tokens are made from it.
+    pub fn new(
+        config: &Config,
+        seed: [u8; 16],
+        storage: Storage<'a, M>,
+    ) -> Result<Self, ConfigError> {
+        config.validate()?;
+        let Storage { peers, connections, tables, buffers } = storage.cut_to(config)?;
+        let arena = &mut Arena::new(tables);
+        Ok(Self {
+            lower: Lower {
+                context: Context::new(config, arena, config.frames(), buffers)?,
+                peers: Peers::new(config, &seed, peers, arena)?,
+                streams: Streams::new(config, connections, arena)?,
+            },
+            connections: Connections::new(config, arena)?,
+            messages: Messages::new(config, arena)?,
+            aliases: Aliases::new(arena, config.aliases),
+        })
+    }
+
+    /// Takes any datagram. What it returns is to be sent back to `from`, or dropped; it is never
+    /// longer than the datagram.
+    #[inline]
+    pub fn handle_datagram(
+        &mut self,
+        now: Instant,
+        from: &Address,
+        datagram: &[u8],
+    ) -> Option<&[u8]> {
+        self.lower.context.advance(now);
+        self.route_datagram(from, datagram)
+    }
+
+    /// Takes the news, such as ICMP's "port unreachable", that nothing is at `to`. It is believed
+    /// only if `datagram` is the start of one that this endpoint sent there.
+    ///
+    /// Hand over the datagrams that have arrived first: the peer may have ended in order.
+    pub fn handle_unreachable(&mut self, to: &Address, datagram: &[u8]) {
+        let closed = self.lower.peers.handle_unreachable(&mut self.lower.context, to, datagram);
+        self.route_closed(closed);
+    }
+
+    /// Serves timers that are due. If many are, the next deadline is still in the past.
+    pub fn handle_timeout(&mut self, now: Instant) {
+        self.lower.context.advance(now);
+        let now = self.lower.context.now();
+        for _ in 0..TIMER_BATCH {
+            if let Some(peer) = self.lower.peers.pop_due_timer(now) {
+                let closed = self.lower.peers.handle_timer(&mut self.lower.context, peer);
+                self.route_closed(closed);
+            } else if let Some(stream) = self.lower.streams.pop_due_timer(now) {
+                self.route_stream_timer(stream);
+            } else {
+                break;
+            }
+        }
+    }
+
+    /// When to call [`Self::handle_timeout`]. Any other call may bring it forward.
+    #[inline]
+    pub fn next_deadline(&self) -> Instant {
+        self.lower.peers.next_deadline().min(self.lower.streams.next_deadline())
+    }
+
+    /// The next datagrams to send: at least one, and at most `max_datagrams`.
+    #[inline]
+    pub fn poll_transmit(&mut self, now: Instant, max_datagrams: usize) -> Option<Transmit<'_, M>> {
+        self.lower.context.advance(now);
+        let max_datagrams = u32::try_from(max_datagrams).unwrap_or(u32::MAX);
+        self.lower.peers.poll_transmit(&mut self.lower.context, max_datagrams)
+    }
+
+    /// Whether [`Self::poll_transmit`] may have something, for callers whose clock is costly.
+    #[inline]
+    pub fn wants_to_transmit(&self) -> bool {
+        self.lower.peers.wants_to_transmit()
+    }
+
+    /// The configuration that it was made with.
+    pub fn config(&self) -> &Config {
+        self.lower.context.config()
+    }
+
+    /// What a directory lists for this start of the endpoint. It is never zero.
+    pub fn magic(&self) -> u32 {
+        self.lower.peers.magic()
+    }
+
+    /// Its totals.
+    pub fn counters(&self) -> &Counters {
+        &self.lower.context.counters.total
+    }
+
+    /// How much of its storage is in use. This reads a bit for every buffer.
+    pub fn usage(&self) -> Usage {
+        Usage {
+            peers: self.peer_count(),
+            connections: self.lower.streams.in_use() as usize,
+            frames: self.lower.context.pool.in_use() as usize,
+        }
+    }
+}
+
+/// Hashes all that decides what the endpoint does next, apart from its configuration, so that a
+/// model checker can tell when two histories have met. It reads all the storage.
+impl<M: Memory> Hash for Endpoint<'_, M> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        let Self { lower: Lower { context, peers, streams }, connections, messages, aliases } =
+            self;
+        (context, peers, streams, connections, messages, aliases).hash(state);
+    }
+}

@@ -1,0 +1,272 @@
+//! Carries packets up through the layers, and news from one layer to the others.
+//!
+//! A new kind of frame gets an arm in `deliver`, and one in `route_acked` if its sender must hear
+//! that it has arrived. A new kind of packet between strangers gets an arm in `route_unknown_source`.
+
+use super::Endpoint;
+use crate::base::address::Address;
+use crate::base::cause::{Departure, Failure, Violation};
+use crate::base::counters::Discard;
+use crate::base::index::{PeerIndex, StreamIndex};
+use crate::connection::Connections;
+use crate::discovery::locate;
+use crate::message::{BadMessages, Messages};
+use crate::peer::{Acked, Inbound, Intake, PeerClosed, PeerMut, Response, Routed, Staged};
+use crate::storage::frame::{Body, Owner};
+use crate::storage::memory::Memory;
+use crate::stream::{Answer, Purpose, Rejected, Streams};
+use crate::wire::{Kind, Packet};
+
+/// What a frame calls for that needs more than its own peer.
+enum Escalation {
+    /// It is not data: it is END, or it opens or closes a stream, or its kind is unknown.
+    Signal,
+    /// It breaks the rules of this stream.
+    StreamViolation(StreamIndex, Violation),
+    /// It breaks the rules for messages.
+    BadMessages,
+}
+
+impl<M: Memory> Endpoint<'_, M> {
+    /// Takes any datagram, and gives the reply.
+    #[inline]
+    pub(super) fn route_datagram(&mut self, from: &Address, datagram: &[u8]) -> Option<&[u8]> {
+        let context = &mut self.lower.context;
+        if let Some(packet) = Routed::open(datagram)
+            && let Some(peer) = self.lower.peers.sender_of(context, from, &packet)
+        {
+            return match self.route_packet(peer, &packet) {
+                Ok(reply) => Some(self.lower.peers.staged(reply?)),
+                Err(reason) => {
+                    self.lower.context.counters.discard(peer, reason);
+                    None
+                }
+            };
+        }
+        let reply = self.route_unknown_source(from, datagram)?;
+        Some(self.lower.peers.staged(reply))
+    }
+
+    /// Takes a packet from an established peer: its acknowledgement, then its frame, and then the
+    /// frames that were waiting for that one.
+    #[inline]
+    fn route_packet(
+        &mut self,
+        index: PeerIndex,
+        packet: &Routed<'_>,
+    ) -> Result<Option<Staged>, Discard> {
+        let mut peer = self.lower.peers.view(&mut self.lower.context, index);
+        let acked = peer.handle_ack(packet)?;
+        let streams = &mut self.lower.streams;
+        if route_acked(&mut peer, streams, &mut self.connections, &mut self.messages, acked) {
+            // The frame in the packet is not delivered, since it might be answered with others.
+            self.close_peer(index, Departure::Released);
+            return Ok(None);
+        }
+        let intake = match packet.kind() {
+            Kind::REQUEST => self.connections.request_intake(index),
+            _ => Intake::Always,
+        };
+        let Some(mut frame) = peer.handle_packet(packet, intake)? else {
+            return Ok(peer.reply_to(packet));
+        };
+        let mut reply = None;
+        loop {
+            let delivery =
+                deliver(&mut peer, &mut self.lower.streams, &mut self.messages, &mut frame);
+            if let Err(escalation) = delivery {
+                reply = self.escalate(index, escalation, frame);
+                peer = self.lower.peers.view(&mut self.lower.context, index);
+            }
+            if let Body::Pooled(id) = frame.body {
+                peer.context.pool.release(id);
+            }
+            match peer.poll_reordered() {
+                Some(next) => frame = next,
+                None => return Ok(reply),
+            }
+        }
+    }
+
+    #[cold]
+    fn escalate(
+        &mut self,
+        peer: PeerIndex,
+        escalation: Escalation,
+        frame: Inbound<'_>,
+    ) -> Option<Staged> {
+        let outcome = match escalation {
+            Escalation::Signal if frame.kind == Kind::END => {
+                let response = self.lower.peers.handle_end(&mut self.lower.context, peer);
+                self.route_closed(response.closed);
+                return response.reply;
+            }
+            Escalation::Signal => self.route_signal(peer, &frame),
+            Escalation::StreamViolation(stream, violation) => {
+                let failure = Failure::Violation(violation);
+                if self.is_connection(stream) {
+                    self.connections.abandon(&mut self.lower, stream, failure);
+                } else {
+                    self.messages.abandon(&mut self.lower, stream, failure);
+                }
+                Err(Discard::Violation)
+            }
+            Escalation::BadMessages => {
+                self.close_peer(peer, Departure::Violation);
+                Err(Discard::Violation)
+            }
+        };
+        if let Err(reason) = outcome {
+            self.lower.context.counters.discard(peer, reason);
+        }
+        None
+    }
+
+    /// Gives a frame that opens or closes a stream to the connection or the large message it is for.
+    fn route_signal(&mut self, peer: PeerIndex, frame: &Inbound<'_>) -> Result<(), Discard> {
+        let lower = &mut self.lower;
+        match frame.kind {
+            Kind::REQUEST => self.connections.handle_request(lower, peer, frame),
+            Kind::WITHDRAW => {
+                let is_taken = self.connections.handle_withdraw(lower, peer, frame.word)
+                    || self.messages.handle_withdraw(lower, peer, frame.word);
+                if is_taken { Ok(()) } else { Err(Discard::StaleConnection) }
+            }
+            _ => {
+                let answer = Answer::read(&lower.context.pool, frame)?;
+                self.route_answer(peer, frame.target, &answer)
+            }
+        }
+    }
+
+    fn route_answer(
+        &mut self,
+        peer: PeerIndex,
+        target: u32,
+        answer: &Answer,
+    ) -> Result<(), Discard> {
+        let outcome = match self.lower.streams.target(peer, target) {
+            Some(stream) if self.is_connection(stream) => {
+                self.connections.handle_answer(&mut self.lower, stream, answer)
+            }
+            Some(stream) => self.messages.handle_answer(&mut self.lower, stream, answer),
+            None => Err(Discard::StaleConnection),
+        };
+        if let (Err(Discard::StaleConnection), Answer::Accept(terms)) = (outcome, answer) {
+            self.connections.disconnect_stray(&mut self.lower, peer, terms.reference.get())?;
+        }
+        outcome
+    }
+
+    /// Takes a datagram that is not from a live peer.
+    #[cold]
+    fn route_unknown_source(&mut self, from: &Address, datagram: &[u8]) -> Option<Staged> {
+        let (peers, context) = (&mut self.lower.peers, &mut self.lower.context);
+        context.counters.total.receive(datagram.len());
+        let outcome = match Routed::open(datagram) {
+            Some(packet) => Ok(peers.handle_stray(context, from, &packet)),
+            None => Packet::parse(datagram).and_then(|packet| match packet {
+                Packet::Handshake(packet) => peers.handle_handshake(context, from, packet),
+                Packet::Location(question) if question.preamble.kind == Kind::LOCATE => {
+                    Ok(peers.reply(&locate::location(question, None)))
+                }
+                _ => Err(Discard::UnknownKind),
+            }),
+        };
+        let response = outcome.unwrap_or_else(|reason| {
+            context.counters.total.discard(reason);
+            Response::default()
+        });
+        self.route_closed(response.closed);
+        response.reply
+    }
+
+    /// Gives a stream's timer to its owner.
+    pub(super) fn route_stream_timer(&mut self, stream: StreamIndex) {
+        match self.lower.streams.slot(stream).purpose() {
+            Some(Purpose::Connection) => self.connections.handle_timer(&mut self.lower, stream),
+            Some(_) => self.messages.handle_timer(&mut self.lower, stream),
+            None => {}
+        }
+    }
+
+    /// Has the upper layers let go of a peer, if the peer layer has closed one.
+    pub(super) fn route_closed(&mut self, closed: Option<PeerClosed>) {
+        let Some(PeerClosed { peer, cause }) = closed else { return };
+        while let Some(orphan) = self.lower.streams.pop_orphan(peer) {
+            if self.is_connection(orphan.index) {
+                self.connections.handle_orphan(&mut self.lower, &orphan, cause);
+            } else {
+                self.messages.handle_orphan(&mut self.lower, orphan.index, cause);
+            }
+            self.lower.streams.free_if_done(orphan.index);
+        }
+        self.connections.handle_peer_closed(peer);
+        self.messages.handle_peer_closed(&mut self.lower.peer(peer));
+    }
+
+    /// Frees the slot of a departed peer, once the application has had its event and its messages.
+    #[inline]
+    pub(super) fn forget_if_done(&mut self, peer: PeerIndex) {
+        if self.lower.peers.can_forget(peer) && !self.messages.has_unexpected(peer) {
+            self.lower.peers.forget(&mut self.lower.context, peer);
+            self.messages.forget(peer);
+        }
+    }
+
+    #[cold]
+    fn close_peer(&mut self, peer: PeerIndex, cause: Departure) {
+        let closed = self.lower.peers.close(&mut self.lower.context, peer, cause);
+        self.route_closed(closed);
+    }
+
+    /// Whether a stream that is in use belongs to a connection, and not to a large message.
+    fn is_connection(&self, stream: StreamIndex) -> bool {
+        self.lower.streams.slot(stream).purpose() == Some(Purpose::Connection)
+    }
+}
+
+/// Gives a frame of data to its layer.
+#[inline]
+fn deliver<M: Memory>(
+    peer: &mut PeerMut<'_, '_, M>,
+    streams: &mut Streams<'_>,
+    messages: &mut Messages<'_>,
+    frame: &mut Inbound<'_>,
+) -> Result<(), Escalation> {
+    match frame.kind {
+        Kind::STREAM => match streams.handle_frame(peer, frame) {
+            Ok(()) => Ok(()),
+            Err(Rejected::Violation(stream, why)) => Err(Escalation::StreamViolation(stream, why)),
+            Err(Rejected::Stale) => {
+                peer.context.counters.discard(peer.index(), Discard::StaleConnection);
+                Ok(())
+            }
+        },
+        Kind::MESSAGES => {
+            messages.handle_frame(peer, frame).map_err(|BadMessages| Escalation::BadMessages)
+        }
+        _ => Err(Escalation::Signal),
+    }
+}
+
+/// Tells each layer which of its frames have been acknowledged, and says whether END was one.
+#[inline]
+fn route_acked<M: Memory>(
+    peer: &mut PeerMut<'_, '_, M>,
+    streams: &mut Streams<'_>,
+    connections: &mut Connections<'_>,
+    messages: &mut Messages<'_>,
+    mut acked: Acked,
+) -> bool {
+    let mut has_ended = false;
+    while let Some(frames) = acked.poll(&mut peer.context.pool) {
+        match frames.kind {
+            Kind::MESSAGES => messages.handle_acked(peer, frames),
+            Kind::END => has_ended = true,
+            _ if frames.owner == Owner::NOBODY => connections.handle_reply_acked(peer.index()),
+            _ => streams.handle_acked(peer, frames),
+        }
+    }
+    has_ended
+}

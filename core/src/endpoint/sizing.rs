@@ -1,0 +1,101 @@
+//! The storage that an endpoint borrows, and how much of it a configuration needs.
+//!
+//! Each layer states its own tables and its own share of the pool. They are added up here.
+
+use crate::base::config::{Config, ConfigError};
+use crate::base::settings::Settings;
+use crate::base::time::Duration;
+use crate::connection::Connections;
+use crate::context::Context;
+use crate::message::Messages;
+use crate::peer::alias::Aliases;
+use crate::peer::{PeerSlot, Peers};
+use crate::storage::arena::Arena;
+use crate::storage::memory::Memory;
+use crate::storage::pool::Share;
+use crate::stream::{ConnectionSlot, Streams};
+
+/// What an [`Endpoint`](crate::Endpoint) borrows. [`Config`] gives each size; the
+/// contents do not matter. It will gain no field: whatever a later release needs is cut from
+/// `tables`, so ask `Config` for the sizes.
+pub struct Storage<'a, M = &'a mut [u8]> {
+    /// [`Config::peers`] slots.
+    pub peers: &'a mut [PeerSlot],
+    /// [`Config::connection_slots`] slots.
+    pub connections: &'a mut [ConnectionSlot],
+    /// [`Config::table_bytes`] bytes, of any alignment.
+    pub tables: &'a mut [u8],
+    /// [`Config::buffer_bytes`] bytes. The lowest free buffer is
+    /// always used first, so memory that is mapped on demand stays untouched until it is needed.
+    pub buffers: M,
+}
+
+impl<M: Memory> Storage<'_, M> {
+    /// The same storage with exactly the slots that `config` needs, if every part is large enough.
+    pub(super) fn cut_to(self, config: &Config) -> Result<Self, ConfigError> {
+        if self.tables.len() < config.table_bytes() || self.buffers.size() < config.buffer_bytes() {
+            return Err(ConfigError::Storage);
+        }
+        let peers = self.peers.get_mut(..config.peers as usize).ok_or(ConfigError::Storage)?;
+        let connections = self.connections.get_mut(..config.connection_slots());
+        Ok(Self { peers, connections: connections.ok_or(ConfigError::Storage)?, ..self })
+    }
+}
+
+impl Config {
+    /// The length of [`Storage::connections`].
+    pub const fn connection_slots(&self) -> usize {
+        saturate(Streams::slot_count(self))
+    }
+
+    /// The length of [`Storage::tables`].
+    pub const fn table_bytes(&self) -> usize {
+        saturate(
+            Arena::ALIGNMENT as u64
+                + Context::<()>::table_size(self, self.frames())
+                + Peers::table_size(self)
+                + Streams::table_size(self)
+                + Connections::table_size(self)
+                + Messages::table_size(self)
+                + Aliases::table_size(self),
+        )
+    }
+
+    /// The size of [`Storage::buffers`].
+    pub const fn buffer_bytes(&self) -> usize {
+        saturate(self.frames().buffered.saturating_mul(self.mtu as u64))
+    }
+
+    /// Checks everything but the storage.
+    pub fn validate(&self) -> Result<(), ConfigError> {
+        if !(Self::MIN_MTU..=Self::MAX_MTU).contains(&self.mtu) {
+            return Err(ConfigError::Mtu);
+        }
+        self.stream.validate()?;
+        let slots = u64::from(self.peers.max(self.listeners).max(self.aliases));
+        let frames = self.frames();
+        if self.peers == 0
+            || slots.max(Streams::slot_count(self)) > Self::MAX_SLOTS.into()
+            || self.message_frames > Settings::MAX_WINDOW
+            || frames.buffered + frames.bare > 1 << 31
+        {
+            return Err(ConfigError::Capacity);
+        }
+        if self.timeout < Duration::from_millis(1) || self.timeout <= self.timer_slack {
+            return Err(ConfigError::Timeout);
+        }
+        Ok(())
+    }
+
+    /// The frames in the pool.
+    pub(super) const fn frames(&self) -> Share {
+        Peers::frames(self)
+            .plus(Streams::frames(self))
+            .plus(Connections::frames(self))
+            .plus(Messages::frames(self))
+    }
+}
+
+const fn saturate(size: u64) -> usize {
+    if size > usize::MAX as u64 { usize::MAX } else { size as usize }
+}

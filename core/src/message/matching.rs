@@ -1,0 +1,135 @@
+//! Matches a receive with the messages that have arrived.
+//!
+//! A receive that matches nothing is not remembered. Its caller tries again after the next event.
+
+use super::Messages;
+use crate::base::bytes::copy;
+use crate::base::error::Error;
+use crate::base::handle::{PeerId, TransferId};
+use crate::base::index::PeerIndex;
+use crate::storage::memory::Memory;
+use crate::stream::Lower;
+
+/// Which messages a receive matches. `None` matches any.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub struct Filter {
+    /// The sender.
+    pub peer: Option<PeerId>,
+    /// The tag.
+    pub tag: Option<u64>,
+}
+
+impl Filter {
+    /// Matches every message.
+    pub const ANY: Self = Self::new(None, None);
+
+    /// Matches the messages from `peer` with `tag`.
+    pub const fn new(peer: Option<PeerId>, tag: Option<u64>) -> Self {
+        Self { peer, tag }
+    }
+
+    /// Whether a receive with this filter would take that message.
+    #[inline]
+    pub fn matches(&self, envelope: &Envelope) -> bool {
+        self.peer.is_none_or(|peer| peer == envelope.peer)
+            && self.tag.is_none_or(|tag| tag == envelope.tag)
+    }
+}
+
+/// What a message is, apart from its bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub struct Envelope {
+    /// The sender.
+    pub peer: PeerId,
+    /// The tag.
+    pub tag: u64,
+    /// The length in bytes.
+    pub len: u64,
+}
+
+/// A message that matched.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub enum Received {
+    /// It is in the buffer.
+    Whole(Envelope),
+    /// It is large. Call [`pull`](crate::Endpoint::pull) with the same buffer until that ends.
+    Started(Envelope, TransferId),
+    /// It does not fit in the buffer, and is kept for another receive.
+    TooLarge(Envelope),
+}
+
+impl Received {
+    /// The sender.
+    #[inline]
+    pub(crate) fn peer(&self) -> PeerId {
+        let (Self::Whole(envelope) | Self::Started(envelope, _) | Self::TooLarge(envelope)) = self;
+        envelope.peer
+    }
+}
+
+impl Messages<'_> {
+    #[inline]
+    pub(crate) fn receive<M: Memory>(
+        &mut self,
+        lower: &mut Lower<'_, M>,
+        filter: Filter,
+        buffer: &mut [u8],
+    ) -> Result<Received, Error> {
+        if lower.context.config().message_frames == 0 {
+            return Err(Error::MessagesOff);
+        }
+        if let Some(peer) = filter.peer {
+            let departure = lower.peers.resolve(peer)?.phase().departure();
+            let received = self.receive_from(lower, peer.index, filter.tag, buffer)?;
+            return received.ok_or(departure.map_or(Error::WouldBlock, Error::Peer));
+        }
+        for _ in 0..self.occupied.len() {
+            let Some(peer) = self.occupied.pop() else { break };
+            let outcome = self.receive_from(lower, peer, filter.tag, buffer);
+            if self.mailboxes[peer].has_unexpected() {
+                self.occupied.push(peer);
+            }
+            match outcome {
+                Ok(Some(received)) => return Ok(received),
+                // A large message that waits for a slot must not hide other peers' small ones.
+                Ok(None) | Err(Error::WouldBlock) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Err(Error::WouldBlock)
+    }
+
+    /// Receives the oldest message from `peer` that has `tag`, if there is one.
+    #[inline]
+    fn receive_from<M: Memory>(
+        &mut self,
+        lower: &mut Lower<'_, M>,
+        peer: PeerIndex,
+        tag: Option<u64>,
+        buffer: &mut [u8],
+    ) -> Result<Option<Received>, Error> {
+        let (mailbox, pool) = (&self.mailboxes[peer], &lower.context.pool);
+        let found = mailbox.search(pool, |record| tag.is_none_or(|tag| tag == record.tag()));
+        let Some((place, record)) = found else { return Ok(None) };
+        let announcement = record.announcement().copied();
+        let len = announcement.map_or(record.body.len() as u64, |it| it.size.get());
+        let envelope = Envelope { peer: lower.peers.id(peer), tag: record.tag(), len };
+        if len > buffer.len() as u64 {
+            return Ok(Some(Received::TooLarge(envelope)));
+        }
+        let received = match announcement {
+            None => {
+                copy(buffer, record.body);
+                Received::Whole(envelope)
+            }
+            Some(announced) => Received::Started(envelope, self.accept(lower, peer, &announced)?),
+        };
+        self.mailboxes[peer].take(&mut lower.peer(peer), place);
+        Ok(Some(received))
+    }
+}

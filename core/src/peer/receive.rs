@@ -1,0 +1,145 @@
+//! A peer's receiving direction: what one of its packets does.
+//!
+//! The caller finds the [sender](Peers::sender_of), and then takes the steps in this order:
+//! [`PeerMut::handle_ack`], [`PeerMut::handle_packet`], [`PeerMut::poll_reordered`] until it has
+//! nothing, and [`PeerMut::reply_to`].
+
+use super::ack::{AckPending, Intake};
+use super::lifecycle::Input;
+use super::packet::{Routed, Staged};
+use super::recovery::Acked;
+use super::{PeerMut, Peers};
+use crate::base::address::Address;
+use crate::base::counters::Discard;
+use crate::base::index::PeerIndex;
+use crate::base::time::{Instant, Ticks, Timestamp};
+use crate::context::Context;
+use crate::storage::frame::{Body, Frame};
+use crate::storage::memory::Memory;
+use crate::wire::Kind;
+
+/// A frame whose turn has come.
+#[derive(Clone, Copy)]
+pub(crate) struct Inbound<'d> {
+    pub(crate) kind: Kind,
+    pub(crate) target: u32,
+    pub(crate) word: u32,
+    /// The layer that wants it [keeps](crate::storage::pool::Pool::keep) it.
+    pub(crate) body: Body<'d>,
+}
+
+impl<'a> Peers<'a> {
+    /// The live peer that sent `packet`, if one did. A packet from a peer also ends its handshake.
+    #[inline]
+    pub(crate) fn sender_of<M: Memory>(
+        &mut self,
+        context: &mut Context<'a, M>,
+        from: &Address,
+        packet: &Routed<'_>,
+    ) -> Option<PeerIndex> {
+        let index = packet.destination();
+        let slot = self.slots.lookup(index)?;
+        // A RESET quotes the route of the packet that it answers, so it names the wrong slot.
+        if !packet.is_from(slot, from) || packet.kind() == Kind::RESET {
+            return None;
+        }
+        if !slot.phase.is_confirmed() {
+            if !slot.phase.is_live() {
+                return None;
+            }
+            self.advance(context, index, Input::Heard);
+        }
+        Some(index)
+    }
+}
+
+impl<M: Memory> PeerMut<'_, '_, M> {
+    /// Takes the acknowledgement that `packet` carries. After an error, the packet is dropped whole.
+    #[inline]
+    pub(crate) fn handle_ack(&mut self, packet: &Routed<'_>) -> Result<Acked, Discard> {
+        self.context.counters.count(self.index, |counters| counters.receive(packet.size()));
+        let (slot, now) = (&mut *self.slot, self.context.now());
+        let ack = packet.ack(slot.session.mtu)?;
+        let (pool, timing) = (&mut self.context.pool, &self.common.timing);
+        let acked = slot.recovery.on_ack(&mut slot.path, pool, &ack, Timestamp::of(now), timing)?;
+        slot.liveness = slot.liveness.on_heard(now);
+        if !acked.is_empty() {
+            if slot.recovery.outstanding() == 0 {
+                slot.recovery.pto_at = Instant::NEVER;
+            } else {
+                slot.liveness = slot.liveness.on_progress(now);
+                self.restart_pto();
+            }
+        }
+        if self.slot.send_budget() > 0 {
+            self.mark_ready();
+        }
+        Ok(acked)
+    }
+
+    /// Takes the rest of `packet`, and gives the frame in it if that is to be delivered now.
+    #[inline]
+    pub(crate) fn handle_packet<'d>(
+        &mut self,
+        packet: &Routed<'d>,
+        intake: Intake,
+    ) -> Result<Option<Inbound<'d>>, Discard> {
+        if !packet.kind().is_frame() {
+            return self.handle_control(packet).map(|()| None);
+        }
+        let (receiver, now) = (&mut self.slot.receiver, self.context.now());
+        if packet.sequence() != receiver.next_expected || intake == Intake::Refused {
+            self.common.ready.push(self.index);
+            let (pool, budget) = (&mut self.context.pool, &mut self.common.reorder);
+            receiver.on_other_frame(pool, budget, packet, intake, Timestamp::of(now))?;
+            return Ok(None);
+        }
+        match receiver.on_next_frame(packet, Timestamp::of(now)) {
+            AckPending::No => {}
+            AckPending::Delayed => self.arm_timer(now + self.common.timing.max_ack_delay),
+            AckPending::Immediate => self.mark_ready(),
+        }
+        let body = Body::Borrowed(packet.body());
+        Ok(Some(Inbound {
+            kind: packet.kind(),
+            target: packet.target(),
+            word: packet.word(),
+            body,
+        }))
+    }
+
+    /// The frame that came early and is now next. The caller must release or keep its body.
+    #[inline]
+    pub(crate) fn poll_reordered(&mut self) -> Option<Inbound<'static>> {
+        let pool = &mut self.context.pool;
+        let id = self.slot.receiver.pop_reordered(pool, &mut self.common.reorder)?;
+        let Frame { kind, target, word, .. } = pool[id];
+        Some(Inbound { kind, target, word, body: Body::Pooled(id) })
+    }
+
+    /// The reply that `packet` calls for at once, if any.
+    #[inline]
+    pub(crate) fn reply_to(&mut self, packet: &Routed<'_>) -> Option<Staged> {
+        if packet.kind() != Kind::PING {
+            return None;
+        }
+        let pong = self.builder().pong(packet);
+        Some(self.common.outbox.stage(&pong))
+    }
+
+    /// Takes a packet that is not a frame. Its acknowledgement has been taken already.
+    #[inline]
+    fn handle_control(&mut self, packet: &Routed<'_>) -> Result<(), Discard> {
+        match packet.kind() {
+            Kind::PONG if self.slot.liveness.awaits_pong() => {
+                let round_trip = Ticks::of(self.context.now() - packet.ping_time());
+                self.slot.liveness = self.slot.liveness.on_pong(round_trip);
+                self.slot.unreported.pong = true;
+                self.common.eventful.push(self.index);
+                Ok(())
+            }
+            Kind::ACK | Kind::PING | Kind::PONG => Ok(()),
+            _ => Err(Discard::UnknownKind),
+        }
+    }
+}

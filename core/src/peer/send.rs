@@ -1,0 +1,235 @@
+//! A peer's sending direction: queues frames, and turns them into packets.
+
+use zerocopy::FromZeros;
+
+use super::ack::AckPending;
+use super::handshake::Identity;
+use super::packet::{Builder, Staged, wire_size};
+use super::schedule::{Control, Turn};
+use super::transmit::{Burst, Transmit};
+use super::{PeerMut, Peers};
+use crate::base::handle::PeerId;
+use crate::base::index::FrameIndex;
+use crate::base::time::{Instant, Timestamp};
+use crate::context::Context;
+use crate::storage::frame::{Flight, Frame, Owner, Urgency};
+use crate::storage::memory::Memory;
+use crate::wire::{Cookie, Kind};
+
+/// What an outgoing frame has besides its body.
+#[derive(Clone, Copy)]
+pub(crate) struct Outbound {
+    pub(crate) kind: Kind,
+    pub(crate) target: u32,
+    pub(crate) word: u32,
+    /// Comes back with the acknowledgement.
+    pub(crate) owner: Owner,
+    pub(crate) traffic_class: u8,
+    pub(crate) urgency: Urgency,
+}
+
+impl Outbound {
+    /// A frame that is to be acknowledged at once, and belongs to nobody.
+    pub(crate) const fn new(kind: Kind, target: u32, word: u32) -> Self {
+        let (owner, urgency) = (Owner::NOBODY, Urgency::ACK_NOW);
+        Self { kind, target, word, owner, traffic_class: 0, urgency }
+    }
+}
+
+impl<'a> Peers<'a> {
+    #[inline]
+    pub(crate) fn wants_to_transmit(&self) -> bool {
+        !self.common.ready.is_empty()
+    }
+
+    /// The next datagrams to send. Peers take turns, one burst each.
+    #[inline]
+    pub(crate) fn poll_transmit<'t, M: Memory>(
+        &'t mut self,
+        context: &'t mut Context<'a, M>,
+        max_datagrams: u32,
+    ) -> Option<Transmit<'t, M>> {
+        loop {
+            let index = self.common.ready.pop()?;
+            let slot = &mut self.slots[index];
+            let mut peer = PeerMut { index, slot, common: &mut self.common, context };
+            let Some(burst) = peer.take_turn(&self.identity, max_datagrams) else { continue };
+            if peer.slot.wants_another_turn() {
+                peer.mark_ready();
+            }
+            let to = peer.slot.path.address;
+            return Some(Transmit::new(to, burst, &context.pool, &self.common.outbox));
+        }
+    }
+
+    /// The bytes of a packet that was staged.
+    #[inline]
+    pub(crate) fn staged(&self, staged: Staged) -> &[u8] {
+        self.common.outbox.packet(staged)
+    }
+}
+
+impl<M: Memory> PeerMut<'_, '_, M> {
+    /// Queues frame `id` for a live peer. It comes back [acknowledged](super::Acked), or is
+    /// released with the peer.
+    #[cfg_attr(feature = "express", inline(always))]
+    pub(crate) fn send(&mut self, id: FrameIndex, outbound: Outbound) {
+        debug_assert!(self.slot.phase.is_live(), "a frame is queued for a peer that is gone");
+        let frame = &mut self.context.pool[id];
+        frame.kind = outbound.kind;
+        frame.target = outbound.target;
+        frame.word = outbound.word;
+        frame.owner = outbound.owner;
+        frame.traffic_class = outbound.traffic_class;
+        frame.urgency = outbound.urgency;
+        // Behind another unsent frame, it waits for whatever that one waits for.
+        let is_first = self.slot.schedule.unsent.is_empty();
+        self.context.pool.push_back(&mut self.slot.schedule.unsent, id);
+        if is_first {
+            self.mark_ready();
+        }
+    }
+
+    /// Queues a frame without a body.
+    pub(crate) fn send_bare(&mut self, outbound: Outbound) {
+        if let Some(id) = self.context.pool.allocate_bare() {
+            self.send(id, outbound);
+        }
+    }
+
+    /// Asks for the acknowledgement of everything queued so far, without the usual delay.
+    pub(crate) fn request_ack(&mut self) {
+        let Some(last) = self.slot.schedule.unsent.last().or(self.slot.recovery.unacked.last())
+        else {
+            return;
+        };
+        let frame = &mut self.context.pool[last];
+        let was_relaxed = frame.urgency == Urgency::RELAXED;
+        frame.urgency = Urgency::ACK_NOW;
+        if was_relaxed && frame.flight != Flight::UNSENT {
+            // The frame has left without the flag, and a PONG acknowledges as well as an ACK.
+            self.slot.schedule.is_ping_due = true;
+            self.mark_ready();
+        }
+    }
+
+    /// Starts the probe timeout afresh.
+    #[cfg_attr(feature = "express", inline(always))]
+    pub(super) fn restart_pto(&mut self) {
+        let jitter = self.slot.session.route.token.get() as u8;
+        let timeout = self.slot.path.probe_timeout(jitter, &self.common.timing);
+        self.slot.recovery.pto_at = self.context.now() + timeout.duration();
+        self.arm_timer(self.slot.recovery.pto_at);
+    }
+
+    /// Makes the headers of packets that leave now.
+    #[inline]
+    pub(super) fn builder(&self) -> Builder {
+        Builder::new(self.slot.session.route, &self.slot.receiver, self.context.now())
+    }
+
+    #[inline]
+    fn take_turn(&mut self, identity: &Identity, max_datagrams: u32) -> Option<Burst> {
+        let control = match self.slot.next_turn(self.context.now()) {
+            Turn::Frames(budget) => return self.send_frames(budget.min(max_datagrams)),
+            Turn::Control(control) => control,
+            Turn::Paced(control) => {
+                self.arm_timer(self.slot.path.paced_until);
+                control
+            }
+        };
+        Some(Burst::staged(self.send_control(control?, identity), 0))
+    }
+
+    #[cold]
+    fn send_control(&mut self, control: Control, identity: &Identity) -> Staged {
+        // Every packet acknowledges.
+        self.slot.receiver.ack_pending = AckPending::No;
+        let builder = self.builder();
+        match control {
+            Control::Hello => {
+                self.slot.schedule.is_hello_due = false;
+                self.restart_pto();
+                let id = PeerId { index: self.index, generation: self.slot.generation };
+                let config = self.context.config();
+                let hello = identity.hello(config, id, &self.slot.session, Cookie::new_zeroed());
+                self.common.outbox.stage(&hello)
+            }
+            Control::Ping => {
+                self.slot.schedule.is_ping_due = false;
+                self.common.outbox.stage(&builder.ping(self.context.now()))
+            }
+            Control::Ack => {
+                let ranges = self.slot.receiver.ranges(&self.context.pool);
+                self.common.outbox.stage_ack(&builder.ack(), &ranges)
+            }
+        }
+    }
+
+    /// Sends one frame, and up to `budget` in all if those behind it fit the same offloaded send.
+    #[inline]
+    fn send_frames(&mut self, budget: u32) -> Option<Burst> {
+        let now = self.context.now();
+        let builder = self.builder();
+        let (slot, pool) = (&mut *self.slot, &mut self.context.pool);
+        if slot.recovery.outstanding() == 0 {
+            slot.liveness = slot.liveness.on_progress(now);
+        }
+        let first = slot.recovery.first_lost(pool).or(slot.schedule.unsent.first())?;
+        let model = pool[first];
+        let is_resend = model.flight == Flight::LOST;
+
+        let policy = slot.path.ack_policy();
+        let mut burst = Burst::frames(first, model.traffic_class);
+        let (mut next, mut last, mut frames, mut bytes) = (Some(first), first, 0, 0);
+        while let Some(id) = next {
+            let frame = &mut pool[id];
+            if frames > 0 && !can_follow(frame, &model) {
+                break;
+            }
+            slot.recovery.on_packet_sent(&mut slot.path, frame, Timestamp::of(now));
+            let is_urgent = is_resend || frame.urgency == Urgency::ACK_NOW;
+            let header = builder.frame(frame, slot.path.requests_ack(policy, is_urgent));
+            last = id;
+            frames += 1;
+            bytes += wire_size(frame);
+            if frame.length == 0 {
+                // A frame without a body has no buffer for its header.
+                burst = Burst::staged(self.common.outbox.stage(&header), model.traffic_class);
+                break;
+            }
+            // Only the last datagram of an offloaded send may be shorter than the first.
+            let has_room = frames < budget && frame.length == model.length;
+            next = if has_room { frame.next.get() } else { None };
+            pool.set_header(id, &header);
+        }
+        burst.datagrams = frames;
+        if !is_resend {
+            let sent = pool.split_after(&mut slot.schedule.unsent, last);
+            pool.concatenate(&mut slot.recovery.unacked, sent);
+        }
+
+        slot.recovery.may_probe = false;
+        slot.receiver.ack_pending = AckPending::No;
+        slot.path.pace(frames, now, &self.common.timing);
+        if is_resend || slot.recovery.pto_at == Instant::NEVER {
+            self.restart_pto();
+        }
+        self.context.counters.count(self.index, |counters| {
+            counters.bytes_sent += u64::from(bytes);
+            counters.frames_sent += u64::from(frames);
+            if is_resend {
+                counters.frames_resent += u64::from(frames);
+            }
+        });
+        Some(burst)
+    }
+}
+
+/// Whether `frame` can leave in the burst that began with `first`.
+#[inline]
+fn can_follow(frame: &Frame, first: &Frame) -> bool {
+    frame.flight == first.flight
+        && frame.traffic_class == first.traffic_class
+        && (1..=first.length).contains(&frame.length)
+}

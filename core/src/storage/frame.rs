@@ -1,0 +1,134 @@
+//! What the pool knows about one frame, and lists of frames.
+
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
+
+use crate::base::index::{FrameIndex, Link};
+use crate::base::time::Timestamp;
+use crate::wire::Kind;
+use crate::wire::sequence::{PacketNumber, Sequence};
+
+/// A frame that is being filled, waits to be sent or acknowledged, or has arrived and is held.
+#[derive(Clone, Copy, Hash, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub(crate) struct Frame {
+    /// The frame behind it in its [`FrameList`].
+    pub(crate) next: Link<FrameIndex>,
+    /// The header's `target`.
+    pub(crate) target: u32,
+    /// The header's `word`.
+    pub(crate) word: u32,
+    /// What the layer that sent it gets back with the acknowledgement.
+    pub(crate) owner: Owner,
+    /// Its place in the order, once it has been sent or has arrived.
+    pub(crate) sequence: Sequence,
+    /// When it was last sent.
+    pub(crate) sent_at: Timestamp,
+    /// The number of the packet that last carried it.
+    pub(crate) packet_number: PacketNumber,
+    /// The bytes in its body.
+    pub(crate) length: u16,
+    /// The bytes at the start of its body that the application has finished with.
+    pub(crate) consumed: u16,
+    /// The header's `kind`.
+    pub(crate) kind: Kind,
+    /// What is known of its last transmission.
+    pub(crate) flight: Flight,
+    /// The IP traffic class to send it with.
+    pub(crate) traffic_class: u8,
+    /// Whether someone waits for its acknowledgement.
+    pub(crate) urgency: Urgency,
+    padding: [u8; 2],
+}
+
+impl Frame {
+    /// A frame in no list, with a body of `length` bytes.
+    #[inline]
+    pub(super) fn with_length(length: u16) -> Self {
+        Self { next: Link::NO_FRAME, length, ..Self::new_zeroed() }
+    }
+}
+
+/// A value that the sending layer attaches to a frame, like the `wr_id` of a work request. The
+/// layers below hand it back and never read it.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, FromBytes, IntoBytes, Immutable)]
+#[repr(transparent)]
+pub(crate) struct Owner(pub(crate) u32);
+
+impl Owner {
+    /// For a frame whose sender needs nothing back.
+    pub(crate) const NOBODY: Self = Self(u32::MAX);
+}
+
+/// What is known of a frame's last transmission. It is no enum, because frames live in memory that
+/// may hold any bytes.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, FromBytes, IntoBytes, Immutable)]
+#[repr(transparent)]
+pub(crate) struct Flight(u8);
+
+impl Flight {
+    /// There has been none.
+    pub(crate) const UNSENT: Self = Self(0);
+    /// It counts against the congestion window.
+    pub(crate) const IN_FLIGHT: Self = Self(1);
+    /// The frame waits to be sent again.
+    pub(crate) const LOST: Self = Self(2);
+    /// The peer has it, though perhaps not all those before it.
+    pub(crate) const ACKED: Self = Self(3);
+}
+
+/// Whether a frame's acknowledgement may be delayed. Like [`Flight`], it cannot be an enum.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, FromBytes, IntoBytes, Immutable)]
+#[repr(transparent)]
+pub(crate) struct Urgency(u8);
+
+impl Urgency {
+    /// The acknowledgement may wait for a packet to ride on.
+    pub(crate) const RELAXED: Self = Self(0);
+    /// The frame is sent with `ACK_NOW`.
+    pub(crate) const ACK_NOW: Self = Self(1);
+}
+
+/// A singly linked list of frames. The pool has the operations that follow links.
+#[derive(Clone, Copy, Hash, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub(crate) struct FrameList {
+    pub(super) first: Link<FrameIndex>,
+    pub(super) last: Link<FrameIndex>,
+}
+
+impl FrameList {
+    pub(crate) const EMPTY: Self = Self { first: Link::NO_FRAME, last: Link::NO_FRAME };
+
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.first.is_none()
+    }
+
+    #[inline]
+    pub(crate) fn first(&self) -> Option<FrameIndex> {
+        self.first.get()
+    }
+
+    #[inline]
+    pub(crate) fn last(&self) -> Option<FrameIndex> {
+        self.last.get()
+    }
+
+    /// Drops the frames before `first` from the list.
+    #[inline]
+    pub(crate) fn skip_to(&mut self, first: Link<FrameIndex>) {
+        self.first = first;
+        if first.is_none() {
+            self.last = Link::none();
+        }
+    }
+}
+
+/// The body of an arriving frame.
+#[derive(Clone, Copy)]
+pub(crate) enum Body<'d> {
+    /// It is still in the caller's datagram.
+    Borrowed(&'d [u8]),
+    /// It is in the pool, because it came out of order.
+    Pooled(FrameIndex),
+}
