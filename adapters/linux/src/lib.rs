@@ -36,45 +36,46 @@
 
 #![cfg_attr(not(test), warn(unused_crate_dependencies))]
 
-mod address;
-mod capture;
-mod connect;
-mod diagnosis;
-mod directory;
-mod discovery;
-mod driver;
-mod endpoint;
-mod error;
-pub mod impi;
-mod job;
-mod listener;
-mod options;
+// The layers, from the bottom. Each imports only those before it, by module path. See
+// docs/architecture.md.
 mod os;
-mod peer;
-mod remedy;
-pub mod remote;
-mod stream;
-mod timeout;
-#[cfg(feature = "tokio")]
-pub mod tokio;
+
+pub mod impi;
+
+mod base;
+
 #[cfg_attr(not(any(feature = "verbs", feature = "verbs-dlopen")), path = "verbs/absent.rs")]
 mod verbs;
 
-pub use address::{Address, AddressError, Scheme, ToAddress};
-pub use capture::Capture;
-pub use connect::Connecting;
-pub use diagnosis::{Diagnosis, Link, PortInfo, UdpInfo};
-pub use directory::Directory;
-pub use endpoint::{DeviceInfo, Endpoint};
-pub use error::Error;
-pub use job::{Job, RankMessage};
-pub use listener::{Listener, Offer, Screener};
-pub use options::Options;
-pub use peer::{Message, Peer, PeerInfo, Sending};
+mod carrier;
+
+mod engine;
+
+mod wait;
+
+mod api;
+
+pub use api::connect::Connecting;
+pub use api::diagnosis::Diagnosis;
+pub use api::directory::Directory;
+pub use api::endpoint::Endpoint;
+pub use api::job::{Job, RankMessage};
+pub use api::listener::{Listener, Offer, Screener};
+pub use api::peer::{Message, Peer, PeerInfo, Sending};
+pub use api::remote;
+pub use api::stream::{ReadHalf, Stream, WriteHalf};
+#[cfg(feature = "tokio")]
+pub use api::tokio;
+pub use base::address::{Address, AddressError, Scheme, ToAddress};
+pub use base::capture::Capture;
+pub use base::device::{DeviceInfo, Link, PortInfo};
+pub use base::error::Error;
+pub use base::options::Options;
+pub use engine::StreamInfo;
+pub use os::udp::UdpInfo;
 pub use sheetbend_core::locate::LocateError;
 pub use sheetbend_core::socket::{Settings, SettingsError, Violation};
 pub use sheetbend_core::{
     Attributes, ConfigError, Counters, Denial, Departure, Discard, Error as CoreError, Failure,
     Key, Refusal, Reliability, Usage,
 };
-pub use stream::{ReadHalf, Stream, StreamInfo, WriteHalf};

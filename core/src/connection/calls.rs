@@ -171,8 +171,12 @@ impl Connections<'_> {
     }
 
     pub(crate) fn status(&self, streams: &Streams<'_>, id: ConnectionId) -> Result<Status, Error> {
-        let index = resolve(streams, id)?;
-        Ok(match (streams.slot(index).state(), self.records[index].phase) {
+        let stream = streams.resolve(id)?;
+        Ok(match (stream.state(), self.records[id.index].phase) {
+            // The C ABI checks a large message's handle by its status too.
+            (State::Opening, _) if stream.purpose() != Some(Purpose::Connection) => {
+                Status::Connecting
+            }
             (State::Opening, Phase::Offered) => Status::Offered,
             (State::Opening, phase) if phase.awaits_queue_pair() => Status::AwaitingQueuePair,
             (State::Opening, _) => Status::Connecting,

@@ -9,7 +9,7 @@ use sheetbend_core::impi as protocol;
 
 use super::socket::{configure, is_transient, socket_timeout};
 use super::{ClientConfig, Error, HostLink, JobTable, Listener, Method, Offer, hosts};
-use crate::os::poll;
+use crate::os::clock;
 
 /// How often a blocked call wakes to check the deadline.
 const TICK: time::Duration = time::Duration::from_millis(250);
@@ -64,8 +64,8 @@ impl Client {
     /// If the server refuses, the clients disagree, or anyone is lost or late.
     pub fn join(self, offer: Offer<'_>) -> Result<Member, Error> {
         let mut storage = super::job_storage();
-        let mut core = protocol::Client::new(self.config, offer, &mut storage, poll::now())?;
-        protocol::join(&mut core, &mut Pipe(&self.stream), poll::now)?;
+        let mut core = protocol::Client::new(self.config, offer, &mut storage, clock::now())?;
+        protocol::join(&mut core, &mut Pipe(&self.stream), clock::now)?;
         let (method, table) = core.method().zip(core.into_table()).expect("start-up is complete");
         self.stream.set_nonblocking(true)?;
         Ok(Member {

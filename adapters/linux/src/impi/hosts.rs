@@ -12,7 +12,8 @@ use socket2::{Domain, Socket, Type};
 use super::listener::Stranger;
 use super::socket::{receive, socket_timeout};
 use super::{Error, JobTable, Listener};
-use crate::os::poll::{self, PollSet};
+use crate::os::clock;
+use crate::os::poll::PollSet;
 
 /// The connection between one of this client's hosts and another host of the job.
 #[derive(Debug)]
@@ -41,13 +42,13 @@ pub(super) fn link(
     // accepts. One thread therefore serves them all.
     let mut meshes = Vec::new();
     for (local, linked) in ours.clone().zip(&mut linked) {
-        let mut mesh = Mesh::new(local, linked, timeout, poll::now())?;
+        let mut mesh = Mesh::new(local, linked, timeout, clock::now())?;
         while let Some((remote, greeting)) = mesh.poll_connect() {
             let address = advertised(table, remote);
             let stream = connect(advertised(table, local), address, &greeting, timeout)
                 .map_err(|cause| Error::ConnectHost { host: remote, address, cause })?;
             links.push(HostLink { local, remote, stream });
-            mesh.handle_connected(poll::now());
+            mesh.handle_connected(clock::now());
         }
         meshes.push(mesh);
     }
@@ -100,7 +101,7 @@ fn accept(
         for mut stranger in mem::take(&mut strangers) {
             let buffer = &mut [0; 4][..stranger.state.missing()];
             let greeted = receive(&stranger.stream, buffer).and_then(|bytes| {
-                mesh.handle_greeting(&mut stranger.state, bytes, poll::now()).ok()
+                mesh.handle_greeting(&mut stranger.state, bytes, clock::now()).ok()
             });
             match greeted {
                 Some(Some(remote)) => {
@@ -112,7 +113,7 @@ fn accept(
                 None => {}
             }
         }
-        mesh.handle_timeout(poll::now())?;
+        mesh.handle_timeout(clock::now())?;
     }
     Ok(())
 }

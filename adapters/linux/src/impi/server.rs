@@ -10,7 +10,8 @@ use sheetbend_core::impi::{self as protocol, Handshake};
 use super::listener::Stranger;
 use super::socket::{configure, receive, send};
 use super::{Admission, Error, Listener, MAX_CLIENTS, Refusal, ServerConfig, ServerError};
-use crate::os::poll::{self, PollSet};
+use crate::os::clock;
+use crate::os::poll::PollSet;
 
 const BUFFER_LEN: usize = 64 * 1024;
 
@@ -59,7 +60,7 @@ impl Server {
     pub fn run(self, observe: impl FnMut(ServerEvent)) -> Result<(), Error> {
         let mut storage = super::job_storage();
         let mut serving = Serving {
-            core: protocol::Server::new(self.config, &mut storage, poll::now())?,
+            core: protocol::Server::new(self.config, &mut storage, clock::now())?,
             config: self.config,
             listener: Some(self.listener),
             strangers: VecDeque::new(),
@@ -69,7 +70,7 @@ impl Server {
         };
         loop {
             serving.wait()?;
-            serving.turn(poll::now())?;
+            serving.turn(clock::now())?;
             if let Some(outcome) = serving.core.poll_outcome() {
                 return Ok(outcome?);
             }

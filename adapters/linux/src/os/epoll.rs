@@ -1,7 +1,9 @@
 //! Several descriptors as one, for another event loop to watch.
 
 use std::io;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+
+use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 
 use super::poll::PollSet;
 
@@ -10,22 +12,11 @@ pub(crate) struct Epoll(OwnedFd);
 
 impl Epoll {
     pub(crate) fn watching(sources: &PollSet) -> io::Result<Self> {
-        // SAFETY: The call takes no pointers.
-        let this = match unsafe { libc::epoll_create1(libc::EPOLL_CLOEXEC) } {
-            // SAFETY: The descriptor is new, so nothing else owns it.
-            fd @ 0.. => Self(unsafe { OwnedFd::from_raw_fd(fd) }),
-            _ => return Err(io::Error::last_os_error()),
-        };
+        let descriptor = epoll::create(CreateFlags::CLOEXEC)?;
         for source in sources.descriptors() {
-            let mut event = libc::epoll_event { events: libc::EPOLLIN as u32, u64: 0 };
-            // SAFETY: The pointer is to a live local.
-            if unsafe { libc::epoll_ctl(this.as_raw_fd(), libc::EPOLL_CTL_ADD, source, &mut event) }
-                != 0
-            {
-                return Err(io::Error::last_os_error());
-            }
+            epoll::add(&descriptor, source, EventData::new_u64(0), EventFlags::IN)?;
         }
-        Ok(this)
+        Ok(Self(descriptor))
     }
 }
 

@@ -3,6 +3,7 @@
 use std::io;
 use std::ptr::{self, NonNull};
 
+use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
 use sheetbend_core::Memory;
 
 /// Whole zeroed pages, shared with nothing else, which is what registering memory needs in order
@@ -20,22 +21,20 @@ unsafe impl Sync for Mapping {}
 impl Mapping {
     pub(crate) fn new(size: usize) -> io::Result<Self> {
         let size = size.max(1);
-        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+        let (protection, flags) =
+            (ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE | MapFlags::NORESERVE);
         // SAFETY: A new anonymous mapping touches no existing memory.
-        let start = unsafe {
-            libc::mmap(ptr::null_mut(), size, libc::PROT_READ | libc::PROT_WRITE, flags, -1, 0)
-        };
-        match NonNull::new(start.cast()).filter(|_| start != libc::MAP_FAILED) {
-            Some(start) => Ok(Self { start, size }),
-            None => {
-                let cause = io::Error::last_os_error();
-                let advice = "lower the limits on streams and peers, or the stream settings";
-                Err(io::Error::new(
-                    cause.kind(),
-                    format!("cannot map {size} bytes of buffers ({cause}); {advice}"),
-                ))
-            }
-        }
+        let start = unsafe { mmap_anonymous(ptr::null_mut(), size, protection, flags) };
+        let start = start.map_err(|errno| {
+            let cause = io::Error::from(errno);
+            let advice = "lower the limits on streams and peers, or the stream settings";
+            let message = format!("cannot map {size} bytes of buffers ({cause}); {advice}");
+            io::Error::new(cause.kind(), message)
+        })?;
+        Ok(Self {
+            start: NonNull::new(start.cast()).expect("the kernel maps nothing at zero"),
+            size,
+        })
     }
 
     pub(crate) fn start(&self) -> *mut u8 {
@@ -67,7 +66,8 @@ impl Memory for Mapping {
 
     #[inline]
     fn range_mut(&mut self, offset: usize, length: usize) -> Option<&mut [u8]> {
-        // SAFETY: As above, and `&mut self` excludes other references made here.
+        // SAFETY: The range is mapped, initialised and not on loan, as for `range`. `&mut self`
+        // excludes other references made here.
         self.locate(offset, length).map(|range| unsafe { &mut *range })
     }
 }
@@ -75,6 +75,6 @@ impl Memory for Mapping {
 impl Drop for Mapping {
     fn drop(&mut self) {
         // SAFETY: It was mapped in `new`, and every reference into it borrowed `self`.
-        unsafe { libc::munmap(self.start().cast(), self.size) };
+        let _ = unsafe { munmap(self.start().cast(), self.size) };
     }
 }

@@ -1,7 +1,12 @@
 //! System calls, behind safe types.
+//!
+//! They go through `rustix`, but for those of a UDP socket's data path. Those need control messages
+//! for offload, source addresses and the error queue, which `rustix` does not have.
 
+pub(crate) mod clock;
 #[cfg(feature = "tokio")]
 pub(crate) mod epoll;
+pub(crate) mod event;
 pub(crate) mod mapping;
 mod message;
 pub(crate) mod poll;
@@ -10,6 +15,16 @@ pub(crate) mod udp;
 
 use std::io;
 
+use rustix::process::{Resource, getrlimit};
+use rustix::thread::{CapabilitySet, capabilities};
+
+/// What threads wait and meet by. The model check of [`crate::wait`] puts Loom's in their place.
+pub(crate) mod sync {
+    pub(crate) use std::sync::atomic::{AtomicBool, AtomicU32};
+    pub(crate) use std::sync::{Mutex, MutexGuard};
+    pub(crate) use std::thread;
+}
+
 pub(crate) fn random<const N: usize>() -> io::Result<[u8; N]> {
     let mut bytes = [0; N];
     getrandom::fill(&mut bytes)?;
@@ -17,17 +32,8 @@ pub(crate) fn random<const N: usize>() -> io::Result<[u8; N]> {
 }
 
 /// The bytes that this process may lock, if there is a limit.
-pub(crate) fn locked_memory() -> io::Result<Option<u64>> {
-    const CAP_IPC_LOCK: u64 = 1 << 14;
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let capabilities = status.lines().find_map(|line| line.strip_prefix("CapEff:"));
-    let capabilities = capabilities.and_then(|hex| u64::from_str_radix(hex.trim(), 16).ok());
-    let is_exempt = capabilities.is_some_and(|bits| bits & CAP_IPC_LOCK != 0);
-
-    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-    // SAFETY: The pointer is to a live local.
-    if unsafe { libc::getrlimit(libc::RLIMIT_MEMLOCK, &mut limit) } != 0 {
-        return Err(io::Error::last_os_error());
-    }
-    Ok((!is_exempt && limit.rlim_cur != libc::RLIM_INFINITY).then_some(limit.rlim_cur as _))
+pub(crate) fn locked_memory() -> Option<u64> {
+    let is_exempt =
+        capabilities(None).is_ok_and(|it| it.effective.contains(CapabilitySet::IPC_LOCK));
+    if is_exempt { None } else { getrlimit(Resource::Memlock).current }
 }

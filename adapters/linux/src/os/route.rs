@@ -2,10 +2,8 @@
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
-use std::os::fd::AsRawFd;
-use std::ptr;
 
-use libc::c_int;
+use rustix::net::sockopt::{ip_mtu, ipv6_mtu};
 
 const ETHERNET_MTU: u16 = 1500;
 
@@ -49,23 +47,8 @@ impl Route {
     /// The default datagram size, or less if the route needs it.
     pub(crate) fn mtu(&self) -> u16 {
         let is_ipv6 = self.local.is_ipv6();
-        let (level, name) = if is_ipv6 {
-            (libc::IPPROTO_IPV6, libc::IPV6_MTU)
-        } else {
-            (libc::IPPROTO_IP, libc::IP_MTU)
-        };
-        let (mut mtu, mut length) =
-            (c_int::from(ETHERNET_MTU), size_of::<c_int>() as libc::socklen_t);
-        // SAFETY: The pointers are to live locals. On failure the kernel leaves them alone.
-        unsafe {
-            libc::getsockopt(
-                self.socket.as_raw_fd(),
-                level,
-                name,
-                ptr::from_mut(&mut mtu).cast(),
-                &mut length,
-            )
-        };
+        let mtu = if is_ipv6 { ipv6_mtu(&self.socket) } else { ip_mtu(&self.socket) };
+        let mtu = mtu.unwrap_or(ETHERNET_MTU.into());
         payload(mtu.clamp(576, ETHERNET_MTU.into()) as u16, is_ipv6)
     }
 }

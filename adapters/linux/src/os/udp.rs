@@ -1,9 +1,11 @@
 //! A UDP socket with segmentation offload (GSO) and receive offload (GRO) where the kernel has them.
+//!
+//! `quinn-udp` does much the same. It is not used because a send here gathers its datagrams from
+//! several buffers and sets the whole traffic class, and because a route may need fragments.
 
 use std::io;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::os::fd::{AsRawFd, RawFd};
-use std::time::Duration;
 use std::{array, ptr};
 
 use libc::c_int;
@@ -12,11 +14,9 @@ use socket2::{Domain, Socket, Type};
 
 use super::message::{Control, SocketName, header};
 use super::route::Route;
-use crate::capture::{Hop, Transport};
-use crate::{Capture, Error, UdpInfo};
 
 /// The kernel's limits for one offloaded send.
-const MAX_SEGMENTS: usize = 64;
+pub(crate) const MAX_SEGMENTS: usize = 64;
 const MAX_BYTES: usize = 65_507;
 
 /// Receives for one system call. More would only push the buffers out of the cache.
@@ -29,7 +29,22 @@ pub(crate) const SOCKET_BUFFER: usize = 4 << 20;
 /// The most local addresses that a wildcard socket replies from. A loopback network has millions.
 const MAX_LOCALS: usize = 1024;
 
-pub(crate) struct Udp {
+/// What the kernel gives a UDP socket.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct UdpInfo {
+    /// The receive buffer in bytes.
+    pub receive_buffer: usize,
+    /// The send buffer in bytes.
+    pub send_buffer: usize,
+    /// Segmentation offload.
+    pub has_gso: bool,
+    /// Receive offload.
+    pub has_gro: bool,
+}
+
+/// No call on it waits.
+pub(crate) struct UdpSocket {
     socket: Socket,
     local: SocketAddr,
     has_gso: bool,
@@ -37,7 +52,6 @@ pub(crate) struct Udp {
     locals: Vec<[u8; 16]>,
     /// A call reported an ICMP error, so the error queue should be read.
     has_errors: bool,
-    pub(crate) capture: Option<Capture>,
 }
 
 /// What one receive brought.
@@ -70,17 +84,12 @@ impl Inbox {
     }
 }
 
-impl Udp {
-    pub(crate) fn bind(address: SocketAddr, offload: bool) -> Result<Self, Error> {
-        Self::open(address, offload).map_err(|cause| Error::Bind { address, cause })
-    }
-
-    fn open(address: SocketAddr, offload: bool) -> io::Result<Self> {
+impl UdpSocket {
+    pub(crate) fn bind(address: SocketAddr, offload: bool) -> io::Result<Self> {
         let socket = Socket::new(Domain::for_address(address), Type::DGRAM, None)?;
         socket.set_recv_buffer_size(SOCKET_BUFFER)?;
         socket.set_send_buffer_size(SOCKET_BUFFER)?;
-        // A full device queue is worth a short wait; after that, the datagram counts as lost.
-        socket.set_write_timeout(Some(Duration::from_millis(5)))?;
+        socket.set_nonblocking(true)?;
         set_option(&socket, libc::IPPROTO_IP, libc::IP_RECVERR, 1)?;
         let is_wildcard = address.ip().is_unspecified().into();
         if address.is_ipv6() {
@@ -95,7 +104,7 @@ impl Udp {
         let _ = set_option(&socket, libc::SOL_UDP, libc::UDP_GRO, offload.into());
         socket.bind(&address.into())?;
         let local = socket.local_addr()?.as_socket().unwrap_or(address);
-        Ok(Self { socket, local, has_gso, locals: Vec::new(), has_errors: false, capture: None })
+        Ok(Self { socket, local, has_gso, locals: Vec::new(), has_errors: false })
     }
 
     pub(crate) fn local_addr(&self) -> SocketAddr {
@@ -119,7 +128,8 @@ impl Udp {
         }
     }
 
-    fn local_for(&self, remote: &Address) -> Address {
+    /// This end of the traffic with `remote`, as far as it is known.
+    pub(crate) fn local_for(&self, remote: &Address) -> Address {
         SocketAddr::new(self.local_ip_for(remote).unwrap_or(self.local.ip()), self.local.port())
             .into()
     }
@@ -144,32 +154,23 @@ impl Udp {
         (MAX_BYTES / usize::from(size)).min(MAX_SEGMENTS)
     }
 
-    /// Sends datagrams that all have the first one's size, except perhaps the last. One that
-    /// cannot be sent is lost, like any other.
-    pub(crate) fn send<'d>(
-        &mut self,
-        to: &Address,
-        traffic_class: u8,
-        datagrams: impl Iterator<Item = &'d [u8]>,
-    ) {
-        let run: heapless::Vec<_, MAX_SEGMENTS> = datagrams.take(MAX_SEGMENTS).collect();
-        let (run, count) = (&run[..], run.len());
-        if let Some(capture) = &self.capture {
-            let hop = Hop { from: self.local_for(to), to: *to };
-            run.iter().for_each(|datagram| capture.record(Transport::Udp, hop, datagram));
-        }
-        if self.has_gso && count > 1 {
+    /// Sends datagrams that all have the first one's size, except perhaps the last, and says how
+    /// many were taken. It stops where the socket's buffer is full. One that the kernel refuses
+    /// counts as taken, and is lost like any other.
+    pub(crate) fn send(&mut self, to: &Address, traffic_class: u8, run: &[&[u8]]) -> usize {
+        if self.has_gso && run.len() > 1 {
             match self.send_run(to, traffic_class, run).map_err(|error| error.raw_os_error()) {
+                Err(Some(libc::EAGAIN)) => return 0,
                 // The device cannot checksum segments.
                 Err(Some(libc::EIO)) => self.has_gso = false,
                 // The route needs fragments, which offload cannot make.
                 Err(Some(libc::EINVAL | libc::EMSGSIZE)) => {}
-                _ => return,
+                _ => return run.len(),
             }
         }
-        for datagram in run.chunks(1) {
-            let _ = self.send_run(to, traffic_class, datagram);
-        }
+        let is_full = |error: io::Error| error.kind() == io::ErrorKind::WouldBlock;
+        let is_refused = |one| self.send_run(to, traffic_class, one).is_err_and(is_full);
+        run.chunks(1).position(is_refused).unwrap_or(run.len())
     }
 
     fn send_run(&mut self, to: &Address, traffic_class: u8, run: &[&[u8]]) -> io::Result<()> {
@@ -205,7 +206,7 @@ impl Udp {
         // which the kernel only reads.
         let send = || unsafe {
             match (run, header.msg_controllen) {
-                // This is the quicker call.
+                // A lone datagram without control messages is quicker by `sendto`.
                 ([only], 0) => libc::sendto(
                     socket,
                     only.as_ptr().cast(),
@@ -220,9 +221,12 @@ impl Udp {
         let mut is_retry = false;
         while send() < 0 {
             let error = io::Error::last_os_error();
+            if error.kind() == io::ErrorKind::WouldBlock {
+                return Err(error);
+            }
             // An ICMP error about any earlier datagram fails one call, whoever it is to.
             self.has_errors = true;
-            if std::mem::replace(&mut is_retry, true) || error.kind() == io::ErrorKind::WouldBlock {
+            if std::mem::replace(&mut is_retry, true) {
                 return Err(error);
             }
         }
@@ -247,7 +251,12 @@ impl Udp {
         inbox.filled.clear();
         for index in 0..count.unwrap_or(0) {
             controls[index].length = headers[index].msg_hdr.msg_controllen as _;
-            self.file(inbox, &names[index], &controls[index], headers[index].msg_len as usize);
+            self.note_filled(
+                inbox,
+                &names[index],
+                &controls[index],
+                headers[index].msg_len as usize,
+            );
         }
     }
 
@@ -263,30 +272,32 @@ impl Udp {
         inbox.filled.clear();
         if let Some(length) = length {
             control.length = header.msg_controllen as _;
-            self.file(inbox, &name, &control, length);
+            self.note_filled(inbox, &name, &control, length);
         }
     }
 
     fn try_receive(&mut self, mut call: impl FnMut(RawFd) -> isize) -> Option<usize> {
-        usize::try_from(call(self.as_raw_fd())).ok().or_else(|| {
+        let mut outcome = call(self.as_raw_fd());
+        if outcome < 0 && io::Error::last_os_error().kind() != io::ErrorKind::WouldBlock {
             // An ICMP error fails one call.
-            let is_error = io::Error::last_os_error().kind() != io::ErrorKind::WouldBlock;
-            self.has_errors |= is_error;
-            is_error.then(|| call(self.as_raw_fd()))?.try_into().ok()
-        })
+            self.has_errors = true;
+            outcome = call(self.as_raw_fd());
+        }
+        outcome.try_into().ok()
     }
 
     /// Notes what the inbox's next buffer holds.
-    fn file(&mut self, inbox: &mut Inbox, name: &SocketName, control: &Control, length: usize) {
+    fn note_filled(
+        &mut self,
+        inbox: &mut Inbox,
+        name: &SocketName,
+        control: &Control,
+        length: usize,
+    ) {
         let segment = control.find(libc::SOL_UDP, libc::UDP_GRO).and_then(|it| it.first_chunk());
         let segment = segment.map_or(RECEIVE_SIZE, |&it| c_int::from_ne_bytes(it).max(1) as usize);
         let via = control.destination().map_or(0, |local| self.number_local(local));
         let from = Address { via, ..name.address() };
-        if let Some(capture) = &self.capture {
-            let hop = Hop { from, to: self.local_for(&from) };
-            let bytes = &inbox.bytes[inbox.filled.len() * RECEIVE_SIZE..][..length];
-            bytes.chunks(segment).for_each(|it| capture.record(Transport::Udp, hop, it));
-        }
         inbox.filled.push((from, length, segment));
     }
 
@@ -307,7 +318,7 @@ impl Udp {
     }
 
     /// Empties the error queue, and reports each datagram that found no port.
-    pub(crate) fn take_bounces(&mut self, mut report: impl FnMut(&Address, &[u8])) {
+    pub(crate) fn take_icmp_errors(&mut self, mut report: impl FnMut(&Address, &[u8])) {
         self.has_errors = false;
         loop {
             let (mut name, mut control, mut quoted) =
@@ -333,7 +344,7 @@ impl Udp {
     }
 }
 
-impl AsRawFd for Udp {
+impl AsRawFd for UdpSocket {
     fn as_raw_fd(&self) -> RawFd {
         self.socket.as_raw_fd()
     }

@@ -9,34 +9,34 @@ use std::sync::Arc;
 
 use super::device::Device;
 use super::{blank, checked, created, sys};
-use crate::Error;
+use crate::base::error::Error;
 
 const BATCH: usize = 32;
 
 /// Where completions are polled into. It is kept, since clearing it would cost more than a poll.
 /// Fields that a completion does not define hold older values.
-pub(super) struct Room(Box<[sys::ibv_wc; BATCH]>);
+pub(crate) struct WcBuffer(Box<[sys::ibv_wc; BATCH]>);
 
-impl Default for Room {
+impl Default for WcBuffer {
     fn default() -> Self {
         // SAFETY: It is an array of plain C structures.
         Self(Box::new(unsafe { blank() }))
     }
 }
 
-pub(super) struct CompletionQueue {
-    pub(super) queue: *mut sys::ibv_cq,
-    pub(super) device: Arc<Device>,
+pub(crate) struct CompletionQueue {
+    pub(crate) queue: *mut sys::ibv_cq,
+    pub(crate) device: Arc<Device>,
 }
 
-// SAFETY: As for `Device`.
+// SAFETY: libibverbs is thread-safe, and its objects are not tied to a thread.
 unsafe impl Send for CompletionQueue {}
-// SAFETY: As for `Device`.
+// SAFETY: libibverbs is thread-safe, and its objects are not tied to a thread.
 unsafe impl Sync for CompletionQueue {}
 
 impl CompletionQueue {
     /// A queue for `entries` completions, which wakes sleepers if it `notifies`.
-    pub(super) fn new(
+    pub(crate) fn new(
         device: &Arc<Device>,
         entries: u32,
         notifies: bool,
@@ -57,9 +57,9 @@ impl CompletionQueue {
 
     /// Hands over completions until there are none, and says whether there were any.
     #[inline]
-    pub(super) fn drain(
+    pub(crate) fn drain(
         &self,
-        Room(batch): &mut Room,
+        WcBuffer(batch): &mut WcBuffer,
         mut handle: impl FnMut(&sys::ibv_wc),
     ) -> bool {
         let mut found = false;
@@ -85,7 +85,7 @@ impl Drop for CompletionQueue {
 }
 
 /// Takes up to `most` waiting events, and arms their queues again. They must then be drained.
-pub(super) fn rearm(device: &Device, most: usize) {
+pub(crate) fn rearm(device: &Device, most: usize) {
     for _ in 0..most {
         let (mut queue, mut context) = (ptr::null_mut(), ptr::null_mut());
         // SAFETY: The channel is non-blocking and lives as long as the device. A queue cannot be
@@ -101,7 +101,7 @@ pub(super) fn rearm(device: &Device, most: usize) {
 }
 
 /// What went wrong, if the work failed. Only its identifier and queue pair mean anything then.
-pub(super) fn failure(completion: &sys::ibv_wc) -> Option<String> {
+pub(crate) fn failure(completion: &sys::ibv_wc) -> Option<String> {
     if completion.status == sys::ibv_wc_status::IBV_WC_SUCCESS {
         return None;
     }

@@ -6,12 +6,39 @@ use std::os::fd::RawFd;
 use std::sync::{Arc, Once};
 use std::{fs, io, slice};
 
-use super::port::Port;
 use super::{blank, checked, created, failed, sys};
-use crate::driver::Sources;
-use crate::{Error, Link};
+use crate::base::device::{DeviceInfo, Link};
+use crate::base::error::Error;
+use crate::os::poll::Sources;
 
 const NO_RDMA: &str = "use udp:// instead, or add a Soft-RoCE device with `rdma link add`";
+
+/// One entry of a port's GID table.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Port {
+    pub(crate) device: String,
+    pub(crate) number: u8,
+    pub(crate) is_active: bool,
+    pub(crate) gid_index: u8,
+    pub(crate) gid: Ipv6Addr,
+    pub(crate) link: Link,
+    pub(crate) lid: u16,
+    /// The active MTU in bytes.
+    pub(crate) mtu: u16,
+    /// The most bytes in one work request.
+    pub(crate) max_message: u32,
+}
+
+impl Port {
+    pub(super) fn is_usable(&self) -> bool {
+        self.is_active && !self.gid.is_unspecified()
+    }
+
+    pub(crate) fn info(&self, max_inline: u32) -> DeviceInfo {
+        let Self { number: port, gid_index, gid, mtu, .. } = *self;
+        DeviceInfo { name: self.device.clone(), port, gid_index, gid, mtu, max_inline }
+    }
+}
 
 /// Calls `visit` with the name of each device, and a way to open it, until it returns something.
 fn find_device<T>(
@@ -44,7 +71,7 @@ fn find_device<T>(
 }
 
 /// Every GID of every port, and one blank entry for a port without any. There is at least one.
-pub(super) fn survey() -> Result<Vec<Port>, Error> {
+pub(crate) fn list_ports() -> Result<Vec<Port>, Error> {
     let (mut ports, mut problem) =
         (Vec::new(), Error::Rdma(format!("this host has no RDMA device; {NO_RDMA}")));
     find_device(|name, open| {
@@ -92,7 +119,7 @@ impl Context {
             );
             for gid_index in (0..=u8::MAX).take(port.gid_tbl_len as usize) {
                 let mut gid = sys::ibv_gid { raw: [0; 16] };
-                // SAFETY: As above. Every variant of the union is plain bytes.
+                // SAFETY: The context is open, and every variant of the union is plain bytes.
                 let gid = unsafe {
                     sys::ibv_query_gid(self.0, number, gid_index.into(), &mut gid);
                     Ipv6Addr::from(gid.raw)
@@ -127,10 +154,10 @@ impl Drop for Context {
 }
 
 /// An open device, with a completion channel.
-pub(super) struct Device {
-    pub(super) name: String,
-    pub(super) limits: sys::ibv_device_attr,
-    pub(super) channel: *mut sys::ibv_comp_channel,
+pub(crate) struct Device {
+    pub(crate) name: String,
+    pub(crate) limits: sys::ibv_device_attr,
+    pub(crate) channel: *mut sys::ibv_comp_channel,
     context: Context,
 }
 
@@ -140,7 +167,7 @@ unsafe impl Send for Device {}
 unsafe impl Sync for Device {}
 
 impl Device {
-    pub(super) fn open(name: &str) -> Result<Arc<Self>, Error> {
+    pub(crate) fn open(name: &str) -> Result<Arc<Self>, Error> {
         static FORK: Once = Once::new();
         // SAFETY: The calls take no arguments. The second fails harmlessly if the application has
         // registered memory already.
@@ -170,12 +197,12 @@ impl Device {
         Ok(Arc::new(device))
     }
 
-    pub(super) fn context(&self) -> *mut sys::ibv_context {
+    pub(crate) fn context(&self) -> *mut sys::ibv_context {
         self.context.0
     }
 
     /// The completion channel, or the queue of asynchronous events.
-    pub(super) fn source(&self, sources: Sources) -> RawFd {
+    pub(crate) fn source(&self, sources: Sources) -> RawFd {
         // SAFETY: The channel and the context live as long as the device.
         unsafe {
             if sources == Sources::Traffic {
@@ -187,7 +214,7 @@ impl Device {
     }
 
     /// The next asynchronous event that matters.
-    pub(super) fn poll_event(&self) -> Option<DeviceEvent> {
+    pub(crate) fn poll_event(&self) -> Option<DeviceEvent> {
         const CQ_ERR: u32 = 0;
         const QP_FATAL: u32 = 1;
         const QP_REQ_ERR: u32 = 2;
@@ -235,7 +262,7 @@ impl Device {
     }
 }
 
-pub(super) enum DeviceEvent {
+pub(crate) enum DeviceEvent {
     /// Of one queue pair, or else of all on the device.
     Failure(Option<u32>, String),
     /// What was found out about a port may be stale. Streams on it may well survive; those that

@@ -4,30 +4,30 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use sheetbend_core::Memory;
-use sys::ibv_access_flags as Access;
+use sys::ibv_access_flags as Flags;
 
 use super::device::Device;
 use super::{checked, created, sys};
-use crate::Error;
+use crate::base::device::Access;
+use crate::base::error::Error;
 use crate::os::mapping::Mapping;
-use crate::remote::Reach;
 
 /// Each queue pair has its own. Keys are easy to guess, so in a shared one any peer could reach
 /// what was granted to another.
 pub(crate) struct Domain {
-    pub(super) domain: *mut sys::ibv_pd,
+    pub(crate) domain: *mut sys::ibv_pd,
     /// Its queue pair has been destroyed.
-    pub(super) is_closed: AtomicBool,
+    pub(crate) is_closed: AtomicBool,
     _device: Arc<Device>,
 }
 
-// SAFETY: As for `Device`.
+// SAFETY: libibverbs is thread-safe, and its objects are not tied to a thread.
 unsafe impl Send for Domain {}
-// SAFETY: As for `Device`.
+// SAFETY: libibverbs is thread-safe, and its objects are not tied to a thread.
 unsafe impl Sync for Domain {}
 
 impl Domain {
-    pub(super) fn new(device: &Arc<Device>) -> Result<Arc<Self>, Error> {
+    pub(crate) fn new(device: &Arc<Device>) -> Result<Arc<Self>, Error> {
         // SAFETY: The context lives as long as the device, which the domain holds.
         let domain = unsafe { sys::ibv_alloc_pd(device.context()) };
         Ok(Arc::new(Self {
@@ -52,9 +52,9 @@ pub(crate) struct Registration {
     domain: Arc<Domain>,
 }
 
-// SAFETY: As for `Device`.
+// SAFETY: libibverbs is thread-safe, and its objects are not tied to a thread.
 unsafe impl Send for Registration {}
-// SAFETY: As for `Device`.
+// SAFETY: libibverbs is thread-safe, and its objects are not tied to a thread.
 unsafe impl Sync for Registration {}
 
 impl Registration {
@@ -64,16 +64,16 @@ impl Registration {
     pub(crate) unsafe fn new(
         domain: &Arc<Domain>,
         range: *mut [u8],
-        reach: Reach,
+        access: Access,
     ) -> Result<Self, Error> {
-        let access = match reach {
-            Reach::Local => Access::IBV_ACCESS_LOCAL_WRITE,
-            Reach::PeerReads => Access::IBV_ACCESS_REMOTE_READ,
-            Reach::PeerWrites => Access::IBV_ACCESS_LOCAL_WRITE | Access::IBV_ACCESS_REMOTE_WRITE,
+        let flags = match access {
+            Access::Local => Flags::IBV_ACCESS_LOCAL_WRITE,
+            Access::RemoteRead => Flags::IBV_ACCESS_REMOTE_READ,
+            Access::RemoteWrite => Flags::IBV_ACCESS_LOCAL_WRITE | Flags::IBV_ACCESS_REMOTE_WRITE,
         };
         // SAFETY: The caller's promise, and the registration holds the domain.
         let region =
-            unsafe { sys::ibv_reg_mr(domain.domain, range.cast(), range.len(), access.0 as _) };
+            unsafe { sys::ibv_reg_mr(domain.domain, range.cast(), range.len(), flags.0 as _) };
         Ok(Self { region: created("register memory", region)?, domain: domain.clone() })
     }
 
@@ -102,7 +102,7 @@ impl Registration {
 impl Drop for Registration {
     fn drop(&mut self) {
         if !self.region.is_null() {
-            // SAFETY: As in `end`.
+            // SAFETY: It was registered in `new`, and is not used again.
             unsafe { sys::ibv_dereg_mr(self.region) };
         }
     }
@@ -115,15 +115,15 @@ pub(crate) struct Region {
 }
 
 impl Region {
-    pub(super) fn new(domain: &Arc<Domain>, size: usize) -> Result<Self, Error> {
+    pub(crate) fn new(domain: &Arc<Domain>, size: usize) -> Result<Self, Error> {
         let memory = Mapping::new(size)?;
         // SAFETY: The mapping is dropped after the registration.
-        let registration = unsafe { Registration::new(domain, memory.whole(), Reach::Local) }?;
+        let registration = unsafe { Registration::new(domain, memory.whole(), Access::Local) }?;
         Ok(Self { registration, memory })
     }
 
     /// Names a range for a work request.
-    pub(super) fn element(&self, offset: usize, length: u32) -> sys::ibv_sge {
+    pub(crate) fn sge(&self, offset: usize, length: u32) -> sys::ibv_sge {
         let addr = (self.memory.start().expose_provenance() + offset) as u64;
         sys::ibv_sge { addr, length, lkey: self.registration.keys().0 }
     }

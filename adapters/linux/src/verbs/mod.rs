@@ -3,27 +3,21 @@
 //! Each object holds the ones that it was made from, so teardown is always in the right order:
 //! queue pairs, then regions, domains and completion queues, then the device, and buffers last.
 
-mod completion;
-mod connected;
-mod datagram;
-mod device;
-mod fabric;
-mod memory;
-mod path;
-mod port;
-mod queue_pair;
-mod remote;
-mod sys;
+pub(crate) mod completion;
+pub(crate) mod device;
+pub(crate) mod memory;
+pub(crate) mod path;
+pub(crate) mod port;
+pub(crate) mod queue_pair;
+pub(crate) mod sys;
 
 use std::io;
 
-pub(crate) use connected::RcStream;
-pub(crate) use datagram::Ud;
-pub(crate) use fabric::Fabric;
 pub(crate) use memory::{Domain, Registration};
 pub(crate) use port::describe;
 
-use crate::{Error, remedy};
+use crate::base::error::Error;
+use crate::base::remedy;
 
 /// The error for a verbs call that failed with `cause`.
 fn failed(action: &str, cause: &io::Error) -> Error {

@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
+use super::device::Port;
 use super::memory::Domain;
-use super::port::Port;
 use super::{blank, created, sys};
-use crate::Error;
+use crate::base::error::Error;
 
 /// Enough for any routed fabric.
 const HOP_LIMIT: u8 = 64;
 
 /// The path from `port` to a GID and a LID. Without a GID it stays within the subnet.
-pub(super) fn path(port: &Port, gid: [u8; 16], lid: u16, traffic_class: u8) -> sys::ibv_ah_attr {
+pub(crate) fn path(port: &Port, gid: [u8; 16], lid: u16, traffic_class: u8) -> sys::ibv_ah_attr {
     // SAFETY: It is a plain C structure.
     let mut path: sys::ibv_ah_attr = unsafe { blank() };
     (path.dlid, path.port_num, path.is_global) = (lid, port.number, (gid != [0; 16]).into());
@@ -21,13 +21,13 @@ pub(super) fn path(port: &Port, gid: [u8; 16], lid: u16, traffic_class: u8) -> s
 }
 
 /// A resolved path, for UD sends.
-pub(super) struct AddressHandle(pub(super) *mut sys::ibv_ah, Arc<Domain>);
+pub(crate) struct AddressHandle(pub(crate) *mut sys::ibv_ah, Arc<Domain>);
 
-// SAFETY: As for `Device`.
+// SAFETY: libibverbs is thread-safe, and its objects are not tied to a thread.
 unsafe impl Send for AddressHandle {}
 
 impl AddressHandle {
-    pub(super) fn new(domain: &Arc<Domain>, mut path: sys::ibv_ah_attr) -> Result<Self, Error> {
+    pub(crate) fn new(domain: &Arc<Domain>, mut path: sys::ibv_ah_attr) -> Result<Self, Error> {
         // SAFETY: The handle holds the domain, and the pointer is to a live local.
         let handle = unsafe { sys::ibv_create_ah(domain.domain, &mut path) };
         Ok(Self(created("find a path to the other end's GID", handle)?, domain.clone()))

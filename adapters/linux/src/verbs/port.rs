@@ -1,41 +1,15 @@
 //! Chooses a device, a port and a GID.
 
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::IpAddr;
 
-use super::device::survey;
-use crate::options::DeviceChoice;
-use crate::{DeviceInfo, Error, Link, PortInfo, remedy};
-
-/// One entry of a port's GID table.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Port {
-    pub(super) device: String,
-    pub(super) number: u8,
-    pub(super) is_active: bool,
-    pub(super) gid_index: u8,
-    pub(super) gid: Ipv6Addr,
-    pub(super) link: Link,
-    pub(super) lid: u16,
-    /// The active MTU in bytes.
-    pub(super) mtu: u16,
-    /// The most bytes in one work request.
-    pub(super) max_message: u32,
-}
-
-impl Port {
-    fn is_usable(&self) -> bool {
-        self.is_active && !self.gid.is_unspecified()
-    }
-
-    pub(super) fn info(&self, max_inline: u32) -> DeviceInfo {
-        let Self { number: port, gid_index, gid, mtu, .. } = *self;
-        DeviceInfo { name: self.device.clone(), port, gid_index, gid, mtu, max_inline }
-    }
-}
+use super::device::{Port, list_ports};
+use crate::base::device::{DeviceChoice, Link, PortInfo};
+use crate::base::error::Error;
+use crate::base::remedy;
 
 /// This host's best entry.
-pub(super) fn find(local: Option<IpAddr>, choice: &DeviceChoice) -> Result<Port, Error> {
-    let ports = survey()?;
+pub(crate) fn find(local: Option<IpAddr>, choice: &DeviceChoice) -> Result<Port, Error> {
+    let ports = list_ports()?;
     let port = choose(&ports, local, choice).ok_or_else(|| explain_none(&ports))?;
     tracing::debug!(?port, "chose an RDMA port");
     Ok(port.clone())
@@ -46,7 +20,7 @@ pub(crate) fn describe(
     local: Option<IpAddr>,
     choice: &DeviceChoice,
 ) -> (Vec<PortInfo>, Option<Error>) {
-    let ports = match survey() {
+    let ports = match list_ports() {
         Ok(ports) => ports,
         Err(error) => return (Vec::new(), Some(error)),
     };
@@ -96,6 +70,8 @@ fn choose<'p>(ports: &'p [Port], local: Option<IpAddr>, choice: &DeviceChoice) -
 
 #[cfg(test)]
 mod tests {
+    use std::net::Ipv6Addr;
+
     use super::*;
 
     /// RoCE tables list each address twice, version 1 first.

@@ -8,14 +8,15 @@ use sheetbend_core::wire::QueuePairAddress;
 use sys::{ibv_qp_attr_mask as Mask, ibv_qp_state as State};
 
 use super::completion::CompletionQueue;
+use super::device::Port;
 use super::memory::Domain;
 use super::path::path;
-use super::port::Port;
 use super::{blank, checked, created, sys};
-use crate::{Error, os};
+use crate::base::error::Error;
+use crate::os;
 
 /// Any value without the top bit, which is privileged.
-pub(super) const QUEUE_KEY: u32 = 0x5342_0001;
+pub(crate) const QUEUE_KEY: u32 = 0x5342_0001;
 
 /// The inline size to ask for first. Devices cannot be asked what they allow.
 const INLINE: u32 = 256;
@@ -23,33 +24,35 @@ const INLINE: u32 = 256;
 /// Soft-RoCE takes 7 to mean "for ever".
 const RETRIES: u8 = 6;
 
-/// The most RDMA reads in flight, and the most pieces in one request, where the device allows.
-const MOST_READS: i32 = 16;
-const MOST_PIECES: i32 = 16;
+/// The most RDMA reads in flight, where the device allows.
+const MAX_READS: i32 = 16;
+
+/// The most scatter-gather elements in one request, where the device allows.
+pub(crate) const MAX_SGES: usize = 16;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Service {
+pub(crate) enum Service {
     Datagrams,
     Connected { allows_rdma_write: bool },
 }
 
-pub(super) struct QueuePair {
+pub(crate) struct QueuePair {
     queue_pair: *mut sys::ibv_qp,
-    pub(super) inline: u32,
-    pub(super) address: QueuePairAddress,
-    /// The most scatter entries in a send.
-    pub(super) pieces: usize,
-    pub(super) domain: Arc<Domain>,
+    pub(crate) inline: u32,
+    pub(crate) address: QueuePairAddress,
+    /// The most scatter-gather elements in a send.
+    pub(crate) max_sges: usize,
+    pub(crate) domain: Arc<Domain>,
     queues: [Arc<CompletionQueue>; 2],
 }
 
-// SAFETY: As for `Device`.
+// SAFETY: libibverbs is thread-safe, and its objects are not tied to a thread.
 unsafe impl Send for QueuePair {}
 
 /// One direction of a queue pair.
-pub(super) struct Queue<'q> {
-    pub(super) depth: u32,
-    pub(super) completions: &'q Arc<CompletionQueue>,
+pub(crate) struct Queue<'q> {
+    pub(crate) depth: u32,
+    pub(crate) completions: &'q Arc<CompletionQueue>,
 }
 
 /// Tries `create` with ever smaller inline sizes, down to none.
@@ -67,10 +70,12 @@ fn step_down<T>(
 
 impl QueuePair {
     /// A queue pair in the INIT state, where receives can be posted.
-    pub(super) fn new(
+    pub(crate) fn new(
         service: Service,
-        (port, domain): (&Port, Arc<Domain>),
-        (send, receive): (Queue<'_>, Queue<'_>),
+        port: &Port,
+        domain: Arc<Domain>,
+        send: Queue<'_>,
+        receive: Queue<'_>,
         inline: Option<u32>,
     ) -> Result<Self, Error> {
         let device = &send.completions.device;
@@ -80,22 +85,27 @@ impl QueuePair {
                 "the queues of {name} hold only {most} requests; lower the window"
             )));
         }
-        let (kind, pieces) = match (service, device.limits.max_sge_rd) {
+        let (kind, max_sges) = match (service, device.limits.max_sge_rd) {
             (Service::Datagrams, _) => (sys::ibv_qp_type::IBV_QPT_UD, 1),
             // Older drivers leave the limit for reads at zero.
-            (_, 0) => (sys::ibv_qp_type::IBV_QPT_RC, MOST_PIECES),
-            (_, for_reads) => (sys::ibv_qp_type::IBV_QPT_RC, MOST_PIECES.min(for_reads)),
+            (_, 0) => (sys::ibv_qp_type::IBV_QPT_RC, MAX_SGES as i32),
+            (_, for_reads) => (sys::ibv_qp_type::IBV_QPT_RC, for_reads.min(MAX_SGES as i32)),
         };
-        let pieces = pieces.min(device.limits.max_sge).max(1) as u32;
+        let max_sges = max_sges.min(device.limits.max_sge).max(1) as u32;
         let first_packet = (u32::from_ne_bytes(os::random()?) >> 8).into();
         let (queue_pair, inline) = step_down(inline.unwrap_or(INLINE), |inline| {
             // SAFETY: It is a plain C structure.
             let mut wanted: sys::ibv_qp_init_attr = unsafe { blank() };
-            (wanted.qp_type, wanted.send_cq, wanted.recv_cq) =
-                (kind, send.completions.queue, receive.completions.queue);
-            (wanted.cap.max_send_wr, wanted.cap.max_recv_wr) = (send.depth, receive.depth);
-            (wanted.cap.max_send_sge, wanted.cap.max_recv_sge, wanted.cap.max_inline_data) =
-                (pieces, 1, inline);
+            wanted.qp_type = kind;
+            wanted.send_cq = send.completions.queue;
+            wanted.recv_cq = receive.completions.queue;
+            wanted.cap = sys::ibv_qp_cap {
+                max_send_wr: send.depth,
+                max_recv_wr: receive.depth,
+                max_send_sge: max_sges,
+                max_recv_sge: 1,
+                max_inline_data: inline,
+            };
             // SAFETY: The domain and the queues outlive the queue pair, which holds them.
             let queue_pair = unsafe { sys::ibv_create_qp(domain.domain, &mut wanted) };
             Ok((
@@ -110,14 +120,14 @@ impl QueuePair {
             first_packet,
             lid: port.lid.into(),
             mtu: port.mtu.into(),
-            reads: device.limits.max_qp_rd_atom.clamp(0, MOST_READS) as u8,
+            reads: device.limits.max_qp_rd_atom.clamp(0, MAX_READS) as u8,
             reserved: [0; 3],
         };
         let this = Self {
             queue_pair,
             inline,
             address,
-            pieces: pieces as usize,
+            max_sges: max_sges as usize,
             domain,
             queues: [send.completions.clone(), receive.completions.clone()],
         };
@@ -134,7 +144,9 @@ impl QueuePair {
             State::IBV_QPS_INIT,
             Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_PORT | rights,
             |it| {
-                (it.port_num, it.qkey, it.qp_access_flags) = (port.number, QUEUE_KEY, access);
+                it.port_num = port.number;
+                it.qkey = QUEUE_KEY;
+                it.qp_access_flags = access;
             },
         )?;
         Ok(this)
@@ -161,7 +173,7 @@ impl QueuePair {
     }
 
     /// Makes a UD queue pair ready to send.
-    pub(super) fn activate(&self) -> Result<(), Error> {
+    pub(crate) fn activate(&self) -> Result<(), Error> {
         self.modify(State::IBV_QPS_RTR, Mask(0), |_| {})?;
         self.modify(State::IBV_QPS_RTS, Mask::IBV_QP_SQ_PSN, |it| {
             it.sq_psn = self.address.first_packet.get()
@@ -169,7 +181,7 @@ impl QueuePair {
     }
 
     /// Makes an RC queue pair ready to send to `remote`.
-    pub(super) fn connect(
+    pub(crate) fn connect(
         &self,
         port: &Port,
         remote: &QueuePairAddress,
@@ -182,9 +194,10 @@ impl QueuePair {
         self.modify(State::IBV_QPS_RTR, mask, |it| {
             it.ah_attr = path(port, remote.gid, remote.lid.get(), traffic_class);
             it.path_mtu = remote.mtu.get().clamp(256, port.mtu).ilog2() - 7;
-            (it.dest_qp_num, it.rq_psn) =
-                (remote.number.get() & 0xff_ffff, remote.first_packet.get() & 0xff_ffff);
-            (it.min_rnr_timer, it.max_dest_rd_atomic) = (1, self.address.reads);
+            it.dest_qp_num = remote.number.get() & 0xff_ffff;
+            it.rq_psn = remote.first_packet.get() & 0xff_ffff;
+            it.min_rnr_timer = 1;
+            it.max_dest_rd_atomic = self.address.reads;
         })?;
         let retrying = Mask::IBV_QP_RETRY_CNT | Mask::IBV_QP_RNR_RETRY | Mask::IBV_QP_TIMEOUT;
         self.modify(
@@ -192,10 +205,11 @@ impl QueuePair {
             retrying | Mask::IBV_QP_SQ_PSN | Mask::IBV_QP_MAX_QP_RD_ATOMIC,
             |it| {
                 it.sq_psn = self.address.first_packet.get();
-                let most = self.queues[0].device.limits.max_qp_init_rd_atom.clamp(0, MOST_READS);
+                let most = self.queues[0].device.limits.max_qp_init_rd_atom.clamp(0, MAX_READS);
                 it.max_rd_atomic = remote.reads.min(most as u8);
+                it.retry_cnt = RETRIES;
                 // Credit guarantees a posted receive, so a missing one is a fault and must show.
-                (it.retry_cnt, it.rnr_retry) = (RETRIES, 0);
+                it.rnr_retry = 0;
                 // A try lasts 4.096 µs × 2^n. All fit in the timeout, and none is over 0.27 s.
                 it.timeout = (timeout.as_nanos() / 4096 / 8).max(1).ilog2().clamp(8, 16) as u8;
             },
@@ -203,7 +217,7 @@ impl QueuePair {
     }
 
     /// Drops all its work. On success the device touches none of that work's memory again.
-    pub(super) fn reset(&self) -> Result<(), Error> {
+    pub(crate) fn reset(&self) -> Result<(), Error> {
         self.modify(State::IBV_QPS_RESET, Mask(0), |_| {})
     }
 
@@ -212,15 +226,11 @@ impl QueuePair {
     /// # Safety
     /// The range must stay registered, and unreferenced, until the receive completes or the queue
     /// pair is dropped.
-    pub(super) unsafe fn post_receive(
-        &self,
-        id: u64,
-        mut element: sys::ibv_sge,
-    ) -> Result<(), Error> {
+    pub(crate) unsafe fn post_receive(&self, id: u64, mut sge: sys::ibv_sge) -> Result<(), Error> {
         let mut work = sys::ibv_recv_wr {
             wr_id: id,
             next: std::ptr::null_mut(),
-            sg_list: &mut element,
+            sg_list: &mut sge,
             num_sge: 1,
         };
         // SAFETY: The request is copied during the call; the rest is the caller's promise.
@@ -234,9 +244,9 @@ impl QueuePair {
     /// # Safety
     /// Each range and address handle must stay valid and unchanged until that send or a later one
     /// completes, or the queue pair is dropped. After an error, some sends may be live.
-    pub(super) unsafe fn post_sends(&self, sends: &mut Sends) -> Result<(), Error> {
-        let (first, mut elements, count) =
-            (sends.work.as_mut_ptr(), sends.elements.as_mut_ptr(), sends.work.len());
+    pub(crate) unsafe fn post_sends(&self, sends: &mut Sends) -> Result<(), Error> {
+        let (first, mut next_sge, count) =
+            (sends.work.as_mut_ptr(), sends.sges.as_mut_ptr(), sends.work.len());
         if count == 0 {
             return Ok(());
         }
@@ -245,9 +255,10 @@ impl QueuePair {
         let status = unsafe {
             for index in 0..count {
                 let work = first.add(index);
-                let pieces = std::slice::from_raw_parts(elements, (*work).num_sge as usize);
-                let length: u32 = pieces.iter().map(|piece| piece.length).sum();
-                ((*work).sg_list, elements) = (elements, elements.add(pieces.len()));
+                let sges = std::slice::from_raw_parts(next_sge, (*work).num_sge as usize);
+                let length: u32 = sges.iter().map(|sge| sge.length).sum();
+                (*work).sg_list = next_sge;
+                next_sge = next_sge.add(sges.len());
                 (*work).next = if index + 1 < count { work.add(1) } else { std::ptr::null_mut() };
                 if length <= self.inline && (*work).opcode != sys::ibv_wr_opcode::IBV_WR_RDMA_READ {
                     (*work).send_flags |= sys::ibv_send_flags::IBV_SEND_INLINE.0;
@@ -256,7 +267,7 @@ impl QueuePair {
             sys::ibv_post_send(self.queue_pair, first, &mut std::ptr::null_mut())
         };
         sends.work.clear();
-        sends.elements.clear();
+        sends.sges.clear();
         checked("post a send", status)
     }
 }
@@ -274,9 +285,9 @@ impl Drop for QueuePair {
 
 /// Sends that are being gathered for one post.
 #[derive(Default)]
-pub(super) struct Sends {
+pub(crate) struct Sends {
     work: Vec<sys::ibv_send_wr>,
-    elements: Vec<sys::ibv_sge>,
+    sges: Vec<sys::ibv_sge>,
 }
 
 // SAFETY: The pointers in it are to objects that are not tied to a thread.
@@ -284,20 +295,20 @@ unsafe impl Send for Sends {}
 
 impl Sends {
     /// Adds a send, for the caller to give its opcode and the rest.
-    pub(super) fn push(
+    pub(crate) fn push(
         &mut self,
         id: u64,
-        pieces: &[sys::ibv_sge],
+        sges: impl IntoIterator<Item = sys::ibv_sge>,
         is_signalled: bool,
     ) -> &mut sys::ibv_send_wr {
         // SAFETY: It is a plain C structure.
         let mut work: sys::ibv_send_wr = unsafe { blank() };
-        (work.wr_id, work.send_flags) =
-            (id, if is_signalled { sys::ibv_send_flags::IBV_SEND_SIGNALED.0 } else { 0 });
+        work.wr_id = id;
+        work.send_flags = if is_signalled { sys::ibv_send_flags::IBV_SEND_SIGNALED.0 } else { 0 };
         // To some devices, a length of zero means 2 GiB.
-        let before = self.elements.len();
-        self.elements.extend(pieces.iter().filter(|piece| piece.length > 0));
-        work.num_sge = (self.elements.len() - before) as _;
+        let before = self.sges.len();
+        self.sges.extend(sges.into_iter().filter(|sge| sge.length > 0));
+        work.num_sge = (self.sges.len() - before) as _;
         self.work.push_mut(work)
     }
 }

@@ -1,0 +1,237 @@
+//! Making connections, as a client or peer to peer.
+
+use std::net::SocketAddr;
+use std::sync::mpsc::{Receiver, sync_channel};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use sheetbend_core::locate::LocateError;
+use sheetbend_core::{
+    Attempt, Attributes, ConnectionId, Departure, Failure, Instant, Name, Refusal,
+};
+
+use crate::api::discovery::{Candidate, resolve_remote, try_each};
+use crate::base::address::Place;
+use crate::base::error::CoreResult;
+use crate::engine::{Engine, Topic};
+use crate::os::clock;
+use crate::os::route::Route;
+use crate::{Address, Endpoint, Error, Options, Scheme, Stream, ToAddress};
+
+/// Peers that a stream's own endpoint has room for: its one, and those of a walk, being released.
+const PRIVATE_PEERS: u32 = 64;
+
+/// How long one look for a peer's queue pair lasts, and so how soon a cancellation is noticed.
+const LOOK: Duration = Duration::from_millis(50);
+
+/// A connection that this end holds. Dropping it breaks the connection.
+#[derive(Debug)]
+pub(crate) struct Connection {
+    pub(crate) endpoint: Endpoint,
+    pub(crate) id: ConnectionId,
+    /// What the other end is told, if it is an offer.
+    pub(crate) refusal: Refusal,
+}
+
+impl Connection {
+    pub(crate) fn new(endpoint: &Endpoint, id: ConnectionId) -> Self {
+        Self { endpoint: endpoint.clone(), id, refusal: Refusal::Rejected }
+    }
+
+    /// Waits on the connection, or on its stream's other `topic`.
+    #[inline]
+    pub(crate) fn wait<T>(
+        &self,
+        topic: fn(usize) -> Topic,
+        timeout: Option<Duration>,
+        mut call: impl FnMut(&mut Engine, ConnectionId) -> CoreResult<T>,
+    ) -> Result<T, Error> {
+        let driver = self.endpoint.driver();
+        let outcome = driver.wait(topic(self.id.index()), timeout, |engine| call(engine, self.id));
+        outcome.map_err(|error| driver.with(|engine| engine.explain(self.id, error)))
+    }
+
+    /// The other end's address and attributes.
+    pub(crate) fn remote(&self) -> Result<(Address, Attributes), Error> {
+        let info = self.endpoint.driver().with(|engine| engine.core.connection_info(self.id))?;
+        Ok((Address { name: info.name, ..self.endpoint.describe(&info.address) }, info.attributes))
+    }
+
+    /// Waits for the handshake, which has its own deadline.
+    pub(crate) fn into_stream(self) -> Result<Stream, Error> {
+        self.wait(Topic::Connection, None, |engine, id| engine.core.poll_connected(id))?;
+        Stream::new(self)
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.endpoint.driver().with(|engine| engine.discard(self.id, self.refusal));
+    }
+}
+
+impl Options {
+    /// A stream to `address`, on an endpoint of its own.
+    pub fn connect(&self, address: impl ToAddress) -> Result<Stream, Error> {
+        let address = address.to_address()?;
+        let options = self.for_one_stream();
+        let deadline = clock::after(Some(self.timeout));
+        let Place::Host { host, port } = &address.place else {
+            return options.open(Scheme::Ud, None)?.connect(&address);
+        };
+        try_each(&self.reachable(host, *port)?, deadline, |socket, deadline| {
+            let endpoint = options.open_towards(address.scheme, socket)?;
+            endpoint
+                .search_host(socket, deadline, &mut |it| endpoint.try_client(&it, &address.name))
+        })
+    }
+
+    pub(crate) fn for_one_stream(&self) -> Self {
+        self.clone().max_peers(PRIVATE_PEERS).max_streams(4).without_messages()
+    }
+
+    /// An endpoint on any port of the local address that leads to `remote`.
+    pub fn bind_towards(&self, remote: impl ToAddress) -> Result<Endpoint, Error> {
+        let remote = remote.to_address()?;
+        let Place::Host { host, port } = &remote.place else { return self.open(Scheme::Ud, None) };
+        let mut sockets = self.reachable(host, *port)?;
+        sockets.sort_by_key(SocketAddr::is_ipv6);
+        try_each(&sockets, Instant::NEVER, |socket, _| self.open_towards(remote.scheme, socket))
+    }
+
+    fn reachable(&self, host: &str, port: Option<u16>) -> Result<Vec<SocketAddr>, Error> {
+        let mut sockets = resolve_remote(host, port)?;
+        sockets.retain(|socket| {
+            self.local_ip.is_none_or(|from| from.to_canonical().is_ipv4() == socket.is_ipv4())
+        });
+        Ok(sockets)
+    }
+
+    fn open_towards(&self, scheme: Scheme, mut remote: SocketAddr) -> Result<Endpoint, Error> {
+        // Only the route matters, but the kernel wants a port.
+        remote.set_port(remote.port().max(1));
+        let route = Route::to(remote, self.local_ip.map(|from| from.to_canonical()))?;
+        let mtu = self.mtu.or((scheme != Scheme::Ud).then(|| route.mtu()));
+        let mut options = self.clone();
+        options.mtu = mtu;
+        options.open(scheme, Some(route.local))
+    }
+}
+
+impl Endpoint {
+    /// A stream to the listener at `address`.
+    pub fn connect(&self, address: impl ToAddress) -> Result<Stream, Error> {
+        let address = address.to_address()?;
+        let deadline = clock::after(Some(self.0.options.timeout));
+        self.search(&address, deadline, |candidate| self.try_client(&candidate, &address.name))
+    }
+
+    fn try_client(&self, candidate: &Candidate, name: &Name) -> Result<Stream, Error> {
+        let connect = || self.start(candidate, name, None)?.into_stream();
+        let Some(until) = candidate.listed_until else { return connect() };
+        // A listed endpoint may not be the one with the name, and is then not kept as a peer.
+        let dial = self.dial(candidate.address, until)?;
+        dial.peer().join(until)?;
+        connect()
+    }
+
+    /// With `own_name`, the attempt is peer to peer.
+    pub(crate) fn start(
+        &self,
+        candidate: &Candidate,
+        name: &Name,
+        own_name: Option<&Name>,
+    ) -> Result<Connection, Error> {
+        let mut attempt = Attempt::new(candidate.address, name.clone());
+        attempt.magic = candidate.magic;
+        attempt.timeout = Some(candidate.deadline - clock::now());
+        attempt.is_peer_to_peer = own_name.is_some();
+        attempt.own_name = own_name.cloned().unwrap_or_default();
+        Ok(Connection::new(self, self.driver().with(|engine| engine.connect(attempt))?))
+    }
+
+    /// Starts a peer-to-peer connection from `name` here to `remote`, which must do the same in
+    /// mirror image within the timeout. Either may start first, and one connection results.
+    pub fn start_peer(
+        &self,
+        name: impl AsRef<[u8]>,
+        remote: impl ToAddress,
+    ) -> Result<Connecting, Error> {
+        let (name, remote) = (Name::new(name.as_ref())?, remote.to_address()?);
+        if let Place::Host { port: None, .. } = remote.place {
+            return Err(Error::Unsuitable("a peer-to-peer connection needs the other end's port"));
+        }
+        let (endpoint, deadline) = (self.clone(), clock::after(Some(self.0.options.timeout)));
+        let ((sender, started), wanted) = (sync_channel(1), Arc::new(()));
+        let (must_look, is_wanted) = (remote.scheme == Scheme::Ud, Arc::downgrade(&wanted));
+        // If nobody is left to take the connection, dropping it withdraws it.
+        let start = move || {
+            drop(sender.send(endpoint.start_when_found(&name, &remote, deadline, &is_wanted)))
+        };
+        if must_look {
+            std::thread::Builder::new().name("sheetbend-locate".into()).spawn(start)?;
+        } else {
+            start();
+        }
+        Ok(Connecting { started, connection: None, _wanted: wanted })
+    }
+
+    /// On `ud://`, the other end's queue pair can only be found once that end is running.
+    fn start_when_found(
+        &self,
+        name: &Name,
+        remote: &Address,
+        deadline: Instant,
+        is_wanted: &Weak<()>,
+    ) -> Result<Connection, Error> {
+        let mut limit = LOOK;
+        loop {
+            let until = clock::after(Some(limit)).min(deadline);
+            let start =
+                |found| self.start(&Candidate { deadline, ..found }, &remote.name, Some(name));
+            match self.search(remote, until, start) {
+                Err(Error::Peer(Departure::Absent)) => std::thread::sleep(LOOK),
+                Err(Error::Locate(LocateError::Unanswered)) => limit = (2 * limit).min(20 * LOOK),
+                outcome => return outcome,
+            }
+            if clock::now() >= deadline || is_wanted.strong_count() == 0 {
+                return Err(Error::Connection(Failure::TimedOut));
+            }
+        }
+    }
+}
+
+/// A peer-to-peer connection that is being made, whether or not it is polled. Dropping it
+/// withdraws the attempt.
+#[derive(Debug)]
+#[must_use]
+pub struct Connecting {
+    started: Receiver<Result<Connection, Error>>,
+    connection: Option<Connection>,
+    _wanted: Arc<()>,
+}
+
+impl Connecting {
+    /// The stream, if it has been made. After a stream or an error there is nothing more to give.
+    pub fn poll(&mut self) -> Result<Option<Stream>, Error> {
+        if self.connection.is_none() {
+            match self.started.try_recv() {
+                Ok(started) => self.connection = Some(started?),
+                Err(std::sync::mpsc::TryRecvError::Empty) => return Ok(None),
+                Err(_) => return Err(sheetbend_core::Error::StaleHandle.into()),
+            }
+        }
+        let is_over = |it: &mut Connection| {
+            it.endpoint.driver().with(|engine| engine.core.poll_connected(it.id))
+                != Err(sheetbend_core::Error::WouldBlock)
+        };
+        self.connection.take_if(is_over).map(Connection::into_stream).transpose()
+    }
+
+    /// Waits for the stream, until the timeout that began with the attempt.
+    pub fn wait(self) -> Result<Stream, Error> {
+        let started =
+            || self.started.recv().unwrap_or(Err(sheetbend_core::Error::StaleHandle.into()));
+        self.connection.map_or_else(started, Ok)?.into_stream()
+    }
+}

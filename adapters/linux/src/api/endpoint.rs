@@ -1,0 +1,160 @@
+//! One local address, with its listeners, streams and peers.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use sheetbend_core::{Counters, Usage};
+
+use crate::api::timeout::Timeout;
+use crate::base::address::{Place, resolve};
+use crate::carrier::udp::Udp;
+use crate::carrier::{Carrier, Fabric, open_ud};
+use crate::engine::Engine;
+use crate::os::route::default_mtu;
+use crate::wait::Driver;
+use crate::{Address, DeviceInfo, Error, Options, Scheme, ToAddress};
+
+/// A local address that can listen on several names, connect to many others and exchange messages,
+/// all through one socket or queue pair.
+///
+/// Clones share it, and so does everything made from it. When the last of them is dropped, it
+/// parts with its peers in order, which takes a round trip and at most the timeout.
+///
+/// ```
+/// use sheetbend::Endpoint;
+///
+/// let (a, b) = (Endpoint::bind("udp://127.0.0.1:0")?, Endpoint::bind("udp://127.0.0.1:0")?);
+/// a.peer(b.local_addr())?.send(7, b"hello")?;
+///
+/// let mut buffer = [0; 16];
+/// let message = b.recv(7, &mut buffer)?;
+/// assert_eq!(&buffer[..message.len], b"hello");
+/// # Ok::<(), sheetbend::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Endpoint(pub(crate) Arc<Inner>);
+
+pub(crate) struct Inner {
+    pub(crate) driver: Driver,
+    pub(crate) options: Options,
+    pub(crate) local: Address,
+    pub(crate) recv_timeout: Timeout,
+}
+
+impl Options {
+    /// An endpoint at `address`, whose name is ignored. Port 0, or none, picks a port.
+    /// `ud://0.0.PORT` is a queue pair on that port of a device, with no UDP side.
+    pub fn bind(&self, address: impl ToAddress) -> Result<Endpoint, Error> {
+        let address = address.to_address()?;
+        match address.place {
+            Place::Host { host, port } => {
+                let mut candidates = resolve(&host, port.unwrap_or(0))?;
+                candidates.sort_by_key(SocketAddr::is_ipv6);
+                self.open(address.scheme, Some(candidates[0]))
+            }
+            Place::QueuePair { number: 0, port, gid, .. } => {
+                let mut options = self.clone();
+                options.device.port = Some(port).filter(|&port| port != 0).or(self.device.port);
+                options.local_ip = gid.map(Into::into).or(self.local_ip);
+                options.open(Scheme::Ud, None)
+            }
+            Place::QueuePair { .. } => Err(Error::Unsuitable(
+                "the device chooses the queue-pair number; listen on ud://0.0.PORT/NAME",
+            )),
+        }
+    }
+
+    /// Without a `socket`, the scheme must be UD.
+    pub(crate) fn open(
+        &self,
+        scheme: Scheme,
+        socket: Option<SocketAddr>,
+    ) -> Result<Endpoint, Error> {
+        let fabric = (scheme == Scheme::Rc)
+            .then(|| Fabric::new(&self.device, self.queue_pair_settings()))
+            .transpose()?;
+        let bind = |socket| Udp::bind(socket, self.offload, self.capture.clone());
+        let (carrier, mtu): (Box<dyn Carrier>, _) = match socket {
+            Some(socket) if scheme != Scheme::Ud => {
+                (Box::new(bind(socket)?), self.mtu.unwrap_or(default_mtu(&socket)))
+            }
+            _ => {
+                let local = self.local_ip.or(socket.map(|it| it.ip()));
+                let ud = open_ud(local, self, || socket.map(bind).transpose())?;
+                let port_mtu = ud.queue_pair().map_or(u16::MAX, |(_, device)| device.mtu);
+                (ud, port_mtu.min(self.mtu.unwrap_or(u16::MAX)))
+            }
+        };
+        let local = match carrier.socket_addr() {
+            Some(socket) => Address::new(scheme, socket),
+            None => queue_pair_addr(&*carrier).expect("a carrier has a socket or a queue pair"),
+        };
+        let driver =
+            Driver::start(Engine::new(self, &self.config(scheme, mtu)?, carrier, fabric)?)?;
+        tracing::debug!(address = %local, mtu, "bound an endpoint");
+        Ok(Endpoint(Arc::new(Inner {
+            driver,
+            options: self.clone(),
+            local,
+            recv_timeout: Timeout::default(),
+        })))
+    }
+}
+
+impl Endpoint {
+    /// An endpoint with the default options: see [`Options::bind`].
+    pub fn bind(address: impl ToAddress) -> Result<Self, Error> {
+        Options::new().bind(address)
+    }
+
+    /// Where others reach it, with the real port.
+    pub fn local_addr(&self) -> Address {
+        self.0.local.clone()
+    }
+
+    /// On `ud://`, the address that needs no IP.
+    pub fn queue_pair_addr(&self) -> Option<Address> {
+        self.driver().with(|engine| queue_pair_addr(&*engine.carrier))
+    }
+
+    /// On `ud://`, the device. On `rc://`, each [stream](crate::Stream::device) has its own.
+    pub fn device(&self) -> Option<DeviceInfo> {
+        self.driver().with(|engine| engine.carrier.queue_pair().map(|(_, device)| device))
+    }
+
+    /// Its totals since it was bound.
+    pub fn counters(&self) -> Counters {
+        self.driver().with(|engine| *engine.core.counters())
+    }
+
+    /// How many peers, connections and buffers it holds.
+    pub fn usage(&self) -> Usage {
+        self.driver().with(|engine| engine.core.usage())
+    }
+
+    #[inline]
+    pub(crate) fn driver(&self) -> &Driver {
+        &self.0.driver
+    }
+
+    /// The core's address for a peer, as people write it.
+    pub(crate) fn describe(&self, address: &sheetbend_core::Address) -> Address {
+        match self.0.local.scheme {
+            // A peer's port number is not on the wire, and is not needed to reach it.
+            Scheme::Ud => Address::on_queue_pair(address, 1),
+            scheme => Address::new(scheme, address.to_socket_addr()),
+        }
+    }
+}
+
+/// The address of the carrier's UD queue pair, if it has one.
+fn queue_pair_addr(carrier: &dyn Carrier) -> Option<Address> {
+    carrier.queue_pair().map(|(address, device)| Address::of_device(&address, &device))
+}
+
+impl fmt::Debug for Endpoint {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "Endpoint({})", self.0.local)
+    }
+}

@@ -1,0 +1,17 @@
+//! The types that applications hold. Each call becomes one or more calls on the
+//! [engine](crate::engine), which the [driver](crate::wait) repeats until they would not block.
+
+pub(crate) mod connect;
+pub(crate) mod diagnosis;
+mod dial;
+pub(crate) mod directory;
+mod discovery;
+pub(crate) mod endpoint;
+pub(crate) mod job;
+pub(crate) mod listener;
+pub(crate) mod peer;
+pub mod remote;
+pub(crate) mod stream;
+mod timeout;
+#[cfg(feature = "tokio")]
+pub mod tokio;

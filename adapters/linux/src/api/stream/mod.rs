@@ -1,0 +1,258 @@
+//! Byte streams.
+
+mod halves;
+mod traits;
+
+use std::io::IoSlice;
+use std::net::Shutdown;
+use std::time::Duration;
+
+use sheetbend_core::{Attributes, ConnectionId, Error as CoreError};
+
+pub use halves::{ReadHalf, WriteHalf};
+
+use crate::api::connect::Connection;
+use crate::api::timeout::Timeout;
+use crate::base::error::CoreResult;
+use crate::engine::{Engine, Topic};
+use crate::{Address, DeviceInfo, Endpoint, Error, Options, Peer, StreamInfo, ToAddress};
+
+/// A reliable byte stream, used like [`std::net::TcpStream`].
+///
+/// `&Stream` can be read and written too, so one thread can do each. A read gives zero only after
+/// the other end has finished and every byte has been read; a stream that is cut off gives an error.
+///
+/// Dropping it ends the stream and waits until the bytes are in the other end's memory, which never
+/// depends on the other application, so a process may exit straight afterwards. Use [`Self::close`]
+/// to learn whether they were read. A drop during a panic is an [abort](Self::abort).
+#[derive(Debug)]
+pub struct Stream {
+    pub(crate) connection: Connection,
+    remote: Address,
+    remote_attributes: Attributes,
+    read_timeout: Timeout,
+    write_timeout: Timeout,
+}
+
+impl Stream {
+    /// A stream with the default options: see [`Options::connect`].
+    pub fn connect(address: impl ToAddress) -> Result<Self, Error> {
+        Options::new().connect(address)
+    }
+
+    pub(crate) fn new(connection: Connection) -> Result<Self, Error> {
+        let (remote, remote_attributes) = connection.remote()?;
+        tracing::debug!(stream = connection.id.index(), %remote, "opened a stream");
+        let (read_timeout, write_timeout) = Default::default();
+        Ok(Self { connection, remote, remote_attributes, read_timeout, write_timeout })
+    }
+
+    /// The endpoint that it belongs to.
+    pub fn endpoint(&self) -> &Endpoint {
+        &self.connection.endpoint
+    }
+
+    /// This end's address.
+    pub fn local_addr(&self) -> Address {
+        self.endpoint().local_addr()
+    }
+
+    /// The other end's address.
+    pub fn peer_addr(&self) -> Address {
+        self.remote.clone()
+    }
+
+    /// The other end's endpoint, for messages, unless it has gone.
+    pub fn peer(&self) -> Option<Peer> {
+        self.with(|engine, id| {
+            let peer = engine.core.connection_info(id).ok()?.peer?;
+            Some(Peer::new(self.endpoint(), engine, peer))
+        })
+    }
+
+    /// The other end's attributes.
+    pub fn peer_attributes(&self) -> Attributes {
+        self.remote_attributes
+    }
+
+    /// Its buffers and its counters.
+    pub fn info(&self) -> StreamInfo {
+        self.with(|engine, id| engine.info(id)).expect("a stream holds its connection")
+    }
+
+    /// The RDMA device that carries it, if one does.
+    pub fn device(&self) -> Option<DeviceInfo> {
+        self.with(|engine, id| engine.device_of(id))
+    }
+
+    /// Limits how long a read waits. With zero it does not wait. Timing out loses nothing.
+    pub fn set_read_timeout(&self, timeout: Option<Duration>) {
+        self.read_timeout.set(timeout);
+    }
+
+    /// Limits how long a write, a flush or a close waits. With zero it does not wait.
+    pub fn set_write_timeout(&self, timeout: Option<Duration>) {
+        self.write_timeout.set(timeout);
+    }
+
+    /// Ends one direction or both, without waiting. Threads that are blocked on them return.
+    pub fn shutdown(&self, how: Shutdown) -> Result<(), Error> {
+        if how != Shutdown::Write {
+            self.with(Engine::stop_reading);
+        }
+        if how != Shutdown::Read {
+            self.with(Engine::finish)?;
+        }
+        Ok(())
+    }
+
+    /// Ends both directions, and succeeds if the other application reads everything that was
+    /// written. It waits for as long as that application is alive and still reading.
+    pub fn close(self) -> Result<(), Error> {
+        self.shutdown(Shutdown::Both)?;
+        self.wait_until_read()
+    }
+
+    /// Waits until the other application will read no more, as when it has reached the end, and
+    /// succeeds if it has read everything written so far. It fails as soon as the stream breaks.
+    pub fn wait_until_read(&self) -> Result<(), Error> {
+        self.confirming(|engine, id| engine.poll_drained(id))
+    }
+
+    /// Why what is written can no longer be read, if it cannot. This does not wait.
+    pub fn error(&self) -> Option<Error> {
+        self.with(|engine, id| {
+            let error = engine.poll_drained(id).err().filter(|&it| it != CoreError::WouldBlock)?;
+            Some(engine.explain(id, error.into()))
+        })
+    }
+
+    /// Breaks the stream at once, so that the other end gets an error and not an end.
+    pub fn abort(&self) {
+        self.with(Engine::abort);
+    }
+
+    /// Reads without consuming. [`Self::discard`] does the rest.
+    pub fn peek(&self, buffer: &mut [u8]) -> Result<usize, Error> {
+        self.reading(|engine, id| engine.peek(id, buffer))
+    }
+
+    /// Consumes up to `length` bytes that have arrived, and so returns their credit.
+    #[doc(alias = "consume")]
+    pub fn discard(&self, length: usize) {
+        self.with(|engine, id| engine.consume(id, length));
+    }
+
+    /// Room in the transport's own buffer, which is never empty. Fill some, then [`Self::commit`].
+    ///
+    /// What was written before leaves first, so small commits are never packed together.
+    pub fn reserve(&mut self) -> Result<&mut [u8], Error> {
+        // SAFETY: The result borrows the stream exclusively.
+        unsafe { self.lend_room() }
+    }
+
+    /// Writes the first `length` bytes from [`Self::reserve`].
+    pub fn commit(&mut self, length: usize) -> Result<(), Error> {
+        self.commit_room(length)
+    }
+
+    /// Writes in place, in many buffers for the price of one call. `fill` says how much of each it
+    /// has filled, and is not called again once it leaves room. The call gives the total, and waits
+    /// only for the first buffer.
+    ///
+    /// The endpoint is locked meanwhile, so `fill` must be quick, and must not use it.
+    pub fn write_with(&self, mut fill: impl FnMut(&mut [u8]) -> usize) -> Result<usize, Error> {
+        self.writing(|engine, id| engine.write_with(id, &mut fill))
+    }
+
+    /// Reads in place, from many buffers for the price of one call, with the endpoint locked.
+    /// `take` says how much of each buffer it has used. At the end of the
+    /// stream it is not called, and the total is zero.
+    pub fn read_with(&self, mut take: impl FnMut(&[u8]) -> usize) -> Result<usize, Error> {
+        self.reading(|engine, id| engine.read_with(id, usize::MAX, &mut take))
+    }
+
+    /// Halves that can be moved to different threads. The stream is dropped with the last.
+    pub fn into_split(self) -> (ReadHalf, WriteHalf) {
+        halves::split(self)
+    }
+
+    /// # Safety
+    /// Nothing else may write, flush or finish while the result lives.
+    #[inline]
+    #[expect(clippy::mut_from_ref, reason = "the caller promises exclusion")]
+    unsafe fn lend_room(&self) -> Result<&mut [u8], Error> {
+        // SAFETY: The caller's promise, and the result borrows the stream, so it stays open.
+        self.writing(Engine::reserve).map(|loan| unsafe { loan.write() })
+    }
+
+    /// # Safety
+    /// Nothing else may read or consume while the result lives.
+    #[inline]
+    unsafe fn lend_unread(&self) -> Result<&[u8], Error> {
+        // SAFETY: The caller's promise, and the result borrows the stream, so it stays open.
+        self.reading(|engine, id| engine.lend_unread(id)).map(|loan| unsafe { loan.read() })
+    }
+
+    #[inline]
+    fn commit_room(&self, length: usize) -> Result<(), Error> {
+        self.writing(|engine, id| {
+            engine
+                .commit(id, length)
+                .map_err(|it| if it == CoreError::WouldBlock { CoreError::WrongState } else { it })
+        })
+    }
+
+    #[inline]
+    fn receive(&self, buffer: &mut [u8]) -> Result<usize, Error> {
+        self.reading(|engine, id| engine.read(id, buffer))
+    }
+
+    #[inline]
+    fn send(&self, pieces: &[IoSlice<'_>]) -> Result<usize, Error> {
+        self.writing(|engine, id| engine.write(id, pieces))
+    }
+
+    fn send_buffered(&self) -> Result<(), Error> {
+        self.confirming(Engine::complete_flush)
+    }
+
+    #[inline]
+    pub(crate) fn with<T>(&self, call: impl FnOnce(&mut Engine, ConnectionId) -> T) -> T {
+        self.endpoint().driver().with(|engine| call(engine, self.connection.id))
+    }
+
+    #[inline]
+    fn reading<T>(
+        &self,
+        call: impl FnMut(&mut Engine, ConnectionId) -> CoreResult<T>,
+    ) -> Result<T, Error> {
+        self.connection.wait(Topic::Readable, self.read_timeout.get(), call)
+    }
+
+    #[inline]
+    fn writing<T>(
+        &self,
+        call: impl FnMut(&mut Engine, ConnectionId) -> CoreResult<T>,
+    ) -> Result<T, Error> {
+        self.connection.wait(Topic::Writable, self.write_timeout.get(), call)
+    }
+
+    pub(crate) fn confirming<T>(
+        &self,
+        call: impl FnMut(&mut Engine, ConnectionId) -> CoreResult<T>,
+    ) -> Result<T, Error> {
+        self.connection.wait(Topic::Connection, self.write_timeout.get(), call)
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        if !std::thread::panicking() && self.shutdown(Shutdown::Both).is_ok() {
+            // If this fails, the other end gets an error too.
+            let _ = self
+                .connection
+                .wait(Topic::Connection, None, |engine, id| engine.poll_delivered(id));
+        }
+    }
+}

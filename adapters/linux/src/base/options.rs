@@ -1,0 +1,236 @@
+//! How an endpoint is set up.
+
+use std::io::{self, Read};
+use std::net::IpAddr;
+use std::path::Path;
+use std::time::Duration;
+
+use sheetbend_core::socket::Settings;
+use sheetbend_core::{Attributes, Config, Key, directory};
+
+use super::address::Scheme;
+use super::capture::Capture;
+use super::device::DeviceChoice;
+use super::error::Error;
+
+/// The bytes in flight for a stream in frames, unless the settings are given.
+const WINDOW_BYTES: u32 = 1 << 20;
+
+/// No key is this long; a device or a mistaken file may be endless.
+const LONGEST_KEY_FILE: u64 = 1 << 16;
+
+const QUEUE_PAIR_STREAM: Settings = Settings::new(32 << 10, 32, 8);
+
+/// The options for an [`Endpoint`](crate::Endpoint), a [`Listener`](crate::Listener) or a
+/// [`Stream`](crate::Stream). The defaults suit most uses.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use sheetbend::{Key, Options};
+///
+/// let key = Key::new(b"a secret of both ends").unwrap();
+/// let options = Options::new().timeout(Duration::from_secs(5)).key(key);
+/// let listener = options.listen("udp://127.0.0.1:0/private")?;
+/// assert!(options.connect(listener.local_addr()).is_ok());
+/// assert!(Options::new().connect(listener.local_addr()).is_err());
+/// # Ok::<(), sheetbend::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Options {
+    pub(crate) timeout: Duration,
+    pub(crate) mtu: Option<u16>,
+    pub(crate) local_ip: Option<IpAddr>,
+    pub(crate) attributes: Attributes,
+    pub(crate) backlog: u32,
+    pub(crate) busy_poll: bool,
+    pub(crate) coalesce: bool,
+    pub(crate) offload: bool,
+    pub(crate) directory_port: u16,
+    pub(crate) device: DeviceChoice,
+    pub(crate) capture: Option<Capture>,
+    stream: Option<Settings>,
+    core: Config,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            timeout: Config::HOST.timeout.into(),
+            mtu: None,
+            local_ip: None,
+            attributes: Attributes::DEFAULT,
+            backlog: 128,
+            busy_poll: false,
+            coalesce: true,
+            offload: true,
+            directory_port: directory::PORT,
+            device: DeviceChoice::default(),
+            capture: None,
+            stream: None,
+            core: Config::HOST,
+        }
+    }
+}
+
+impl Options {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// How long connecting may take, and how long a peer may be silent. The default is 10 s.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// The largest datagram. The default is what Ethernet, the route or the RDMA port allows.
+    pub fn mtu(self, bytes: u16) -> Self {
+        Self { mtu: Some(bytes), ..self }
+    }
+
+    /// The local address to connect from, and with it the RDMA device.
+    pub fn local_ip(self, address: IpAddr) -> Self {
+        Self { local_ip: Some(address), ..self }
+    }
+
+    /// Admits only peers with the same key. Payloads are not encrypted.
+    pub fn key(mut self, key: Key) -> Self {
+        self.core.key = Some(key);
+        self
+    }
+
+    /// Admits only peers with [the key in a file](Key::from_file_contents).
+    pub fn key_file(self, path: impl AsRef<Path>) -> Result<Self, Error> {
+        let invalid = |problem| io::Error::new(io::ErrorKind::InvalidData, problem);
+        let read = || {
+            let mut contents = Vec::new();
+            std::fs::File::open(&path)?.take(LONGEST_KEY_FILE + 1).read_to_end(&mut contents)?;
+            if contents.len() as u64 > LONGEST_KEY_FILE {
+                return Err(invalid("it is longer than 64 KiB"));
+            }
+            Key::from_file_contents(&contents).ok_or_else(|| invalid("it is empty"))
+        };
+        Ok(self.key(read().map_err(|cause| Error::KeyFile { path: path.as_ref().into(), cause })?))
+    }
+
+    /// The attributes of the streams.
+    pub fn attributes(self, attributes: Attributes) -> Self {
+        Self { attributes, ..self }
+    }
+
+    /// The buffers of each stream. The default is about 1 MiB each way.
+    pub fn stream_settings(self, settings: Settings) -> Self {
+        Self { stream: Some(settings), ..self }
+    }
+
+    /// How many connections may wait to be accepted. The default is 128.
+    pub fn backlog(self, connections: u32) -> Self {
+        Self { backlog: connections, ..self }
+    }
+
+    /// How many peers there can be at once. The default is 1,024.
+    pub fn max_peers(mut self, peers: u32) -> Self {
+        self.core.peers = peers;
+        self.core.aliases = peers;
+        self
+    }
+
+    /// How many streams there can be at once. The default is 1,024.
+    pub fn max_streams(mut self, streams: u32) -> Self {
+        self.core.streams = streams;
+        self
+    }
+
+    /// A number for this endpoint, which its peers are told. Zero, the default, is none.
+    pub fn alias(mut self, alias: u64) -> Self {
+        self.core.alias = alias;
+        self
+    }
+
+    /// Whether a thread that waits spins instead of sleeping, for the lowest latency.
+    pub fn busy_poll(self, busy_poll: bool) -> Self {
+        Self { busy_poll, ..self }
+    }
+
+    /// Whether a burst of small writes or messages is packed into fewer packets. The first few
+    /// always leave at once, and the last when the burst ends in a flush or a wait, or else a
+    /// millisecond or two later. It is on by default.
+    #[doc(alias = "nagle", alias = "nodelay")]
+    pub fn coalesce(self, coalesce: bool) -> Self {
+        Self { coalesce, ..self }
+    }
+
+    /// Whether UDP uses segmentation and receive offload where the kernel has them.
+    #[doc(alias = "GSO", alias = "GRO")]
+    pub fn offload(self, offload: bool) -> Self {
+        Self { offload, ..self }
+    }
+
+    /// Writes the endpoint's packets to `capture`, which slows it.
+    pub fn capture(self, capture: Capture) -> Self {
+        Self { capture: Some(capture), ..self }
+    }
+
+    /// The port of the hosts' directories. With zero, a listener does not register.
+    pub fn directory_port(self, port: u16) -> Self {
+        Self { directory_port: port, ..self }
+    }
+
+    /// The RDMA device, such as `mlx5_0`.
+    pub fn device(mut self, name: impl Into<String>) -> Self {
+        self.device.name = Some(name.into());
+        self
+    }
+
+    /// The RDMA device's port, counted from 1.
+    pub fn device_port(mut self, port: u8) -> Self {
+        self.device.port = Some(port);
+        self
+    }
+
+    /// The entry of the port's GID table.
+    pub fn gid_index(mut self, index: u8) -> Self {
+        self.device.gid_index = Some(index);
+        self
+    }
+
+    /// The most bytes to send inline. Less is used if the device allows less.
+    pub fn max_inline(mut self, bytes: u32) -> Self {
+        self.device.inline = Some(bytes);
+        self
+    }
+
+    /// For an endpoint that only its streams can reach, and that no one would take messages from.
+    pub(crate) fn without_messages(mut self) -> Self {
+        self.core.message_frames = 0;
+        self.core.transfers = 0;
+        self.core.aliases = 0;
+        self
+    }
+
+    pub(crate) fn queue_pair_settings(&self) -> Settings {
+        self.stream.unwrap_or(QUEUE_PAIR_STREAM)
+    }
+
+    /// The core's configuration, for datagrams of `mtu` bytes.
+    pub(crate) fn config(&self, scheme: Scheme, mtu: u16) -> Result<Config, Error> {
+        let mut config = self.core;
+        config.peer_counters = true;
+        config.mtu = mtu;
+        config.timeout = self.timeout.into();
+        config.timer_slack = config.timer_slack.min((self.timeout / 8).into());
+        let window = (WINDOW_BYTES / u32::from(mtu.max(1))).clamp(16, 1024) as u16;
+        config.stream = Settings::new(Settings::MAX_BUFFER_SIZE, window, window / 4);
+        config.reorder_buffers = (4 * u32::from(window)).max(config.streams);
+        if let Some(settings) = self.stream {
+            settings.validate().map_err(sheetbend_core::ConfigError::from)?;
+            if scheme != Scheme::Rc {
+                config.stream = settings;
+            }
+        }
+        config.validate()?;
+        Ok(config)
+    }
+}

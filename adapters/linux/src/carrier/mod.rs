@@ -1,0 +1,86 @@
+//! What bytes travel on. A carrier moves datagrams, work requests and completions between a device
+//! and the core, decides nothing about them, and never waits.
+//!
+//! Each endpoint has one [`Carrier`] of datagrams, on UDP or UD. On `rc://` its streams also have
+//! queue pairs of their own.
+
+#[cfg(not(any(feature = "verbs", feature = "verbs-dlopen")))]
+mod absent;
+#[cfg(any(feature = "verbs", feature = "verbs-dlopen"))]
+mod rc;
+#[cfg(any(feature = "verbs", feature = "verbs-dlopen"))]
+mod ud;
+pub(crate) mod udp;
+
+use std::net::{IpAddr, SocketAddr};
+
+use sheetbend_core::driver::Extent;
+use sheetbend_core::wire::QueuePairAddress;
+use sheetbend_core::{Address, Duration, Instant};
+
+#[cfg(not(any(feature = "verbs", feature = "verbs-dlopen")))]
+pub(crate) use self::absent::{Fabric, RcStream, open_ud};
+#[cfg(any(feature = "verbs", feature = "verbs-dlopen"))]
+pub(crate) use self::{
+    rc::{Fabric, RcStream},
+    ud::open as open_ud,
+};
+use crate::base::backing::Core;
+use crate::base::device::DeviceInfo;
+use crate::base::error::Error;
+use crate::os::poll::{PollSet, Sources};
+
+/// How soon a carrier whose send queue was full tries again, if no other call comes first.
+const SEND_RETRY: Duration = Duration::from_micros(100);
+
+/// How many polls of a completion queue take as long as one try of a socket.
+pub(crate) const POLLS_FOR_A_CALL: usize = 16;
+
+/// A way to send and receive datagrams.
+pub(crate) trait Carrier: Send {
+    /// The UDP address that others dial, if there is one.
+    fn socket_addr(&self) -> Option<SocketAddr>;
+
+    /// The UD queue pair that others send to, with its device, if there is one.
+    fn queue_pair(&self) -> Option<(QueuePairAddress, DeviceInfo)>;
+
+    /// What others see its datagrams come from.
+    fn own_address(&self) -> Address;
+
+    /// Whether datagrams for `address` come back here.
+    fn is_own(&self, address: &Address) -> bool;
+
+    /// Whether an endpoint whose UDP port is at `socket` is worth trying.
+    fn can_reach(&self, socket: &SocketAddr) -> bool;
+
+    /// The local IP address that traffic with `remote` uses.
+    fn local_ip_for(&self, remote: &Address) -> Result<IpAddr, Error>;
+
+    /// The address that datagrams from a UD queue pair will be seen to come from.
+    fn route(&mut self, gid: [u8; 16], lid: u16, number: u32) -> Result<Address, Error>;
+
+    /// Why it no longer works, if it does not.
+    fn failure(&self) -> Option<Error>;
+
+    /// Adds the descriptors that become ready when it has something to receive.
+    fn add_sources(&self, set: &mut PollSet, sources: Sources);
+
+    /// Hands the core a batch of what has arrived, and says whether more may be waiting. With
+    /// `spins` above zero, it tries that many times for the first datagram.
+    fn receive(&mut self, core: &mut Core, ready: &PollSet, spins: usize) -> bool;
+
+    /// Sends what the core has ready, as far as the device's queue has room. It gives the time to
+    /// call again for the rest, or [`Instant::NEVER`] if nothing is left.
+    fn transmit(&mut self, core: &mut Core) -> Instant;
+
+    /// How many datagrams of `mtu` bytes one send takes.
+    fn max_datagrams(&self, mtu: u16) -> usize;
+}
+
+/// RDMA reads and writes for one queue pair.
+#[cfg_attr(not(any(feature = "verbs", feature = "verbs-dlopen")), expect(dead_code))]
+pub(crate) struct RdmaBatch {
+    pub(crate) extents: Vec<Extent>,
+    /// Keeps the local memory mapped, registered and busy for as long as the device may use it.
+    pub(crate) _memory: Box<dyn Send>,
+}

@@ -1,0 +1,73 @@
+//! Stores one queue pair's RDMA reads and writes, and posts them as the core schedules them.
+
+use std::collections::VecDeque;
+
+use sheetbend_core::driver::{Opcode, RdmaScheduler, Segment};
+use sheetbend_core::socket::Violation;
+
+use crate::carrier::RdmaBatch;
+use crate::verbs::queue_pair::{MAX_SGES, Sends};
+use crate::verbs::sys;
+
+/// Marks their work requests' identifiers, to tell them from the stream's.
+pub(super) const ID: u64 = 1 << 63;
+
+#[derive(Default)]
+pub(super) struct RdmaWork {
+    scheduler: RdmaScheduler,
+    /// The batches that are not complete, oldest first.
+    batches: VecDeque<RdmaBatch>,
+}
+
+impl RdmaWork {
+    /// Queues a batch, and gives the number to poll for.
+    pub(super) fn submit(&mut self, batch: RdmaBatch) -> u64 {
+        if self.scheduler.submit(&batch.extents) {
+            self.batches.push_back(batch);
+        }
+        self.scheduler.last_submitted()
+    }
+
+    /// Adds as many requests as the queue has room for, each within the device's limits.
+    #[inline]
+    pub(super) fn fill(&mut self, sends: &mut Sends, max_sges: usize, max_bytes: u32) {
+        while let Some(position) = self.scheduler.next_batch() {
+            let mut room = [Segment::default(); MAX_SGES];
+            let extents = &self.batches[position].extents;
+            let request = self.scheduler.poll_request(extents, max_bytes, &mut room[..max_sges]);
+            let request = request.expect("a batch that is not fully posted has bytes left");
+            let sges = request.segments.iter().map(|&Segment { local, length }| sys::ibv_sge {
+                addr: local.address,
+                length,
+                lkey: local.key,
+            });
+            let work = sends.push(ID | u64::from(request.id), sges, request.is_signalled);
+            work.wr.rdma =
+                sys::rdma_t { remote_addr: request.remote.address, rkey: request.remote.key };
+            work.opcode = match request.opcode {
+                Opcode::Read => sys::ibv_wr_opcode::IBV_WR_RDMA_READ,
+                Opcode::Write => sys::ibv_wr_opcode::IBV_WR_RDMA_WRITE,
+            };
+        }
+    }
+
+    pub(super) fn handle_completion(&mut self, id: u32) -> Result<(), Violation> {
+        if self.scheduler.handle_completion(id)? {
+            self.batches.pop_front();
+        }
+        Ok(())
+    }
+
+    pub(super) fn is_complete(&self, number: u64) -> bool {
+        self.scheduler.is_complete(number)
+    }
+
+    pub(super) fn holds_buffers(&self) -> bool {
+        !self.batches.is_empty()
+    }
+
+    /// Lets go of the buffers, after which nothing may be posted. The device must have let go first.
+    pub(super) fn abandon(&mut self) {
+        self.batches.clear();
+    }
+}

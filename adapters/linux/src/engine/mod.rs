@@ -1,0 +1,286 @@
+//! A core with its carriers: all of an endpoint but the waiting.
+//!
+//! The engine has no thread and no lock, and none of its calls waits. One that cannot go on gives
+//! `WouldBlock`, and [`News`] says when to repeat it. Its owner runs this loop:
+//!
+//! 1. sleep on [its descriptors](Engine::add_sources), until [its deadline](Engine::next_deadline);
+//! 2. [receive](Engine::receive), and [serve its timers](Engine::serve_timers);
+//! 3. make calls, and [settle](Engine::settle) after each;
+//! 4. [poll its news](Engine::poll_news).
+
+mod connections;
+mod loan;
+mod messages;
+mod peers;
+mod queue_pairs;
+mod registration;
+mod streams;
+
+use sheetbend_core::driver::{AfterWrite, Coalescer};
+use sheetbend_core::{Config, ConnectionId, Error as CoreError, Event, Instant, PeerId};
+
+pub(crate) use self::messages::{Arrival, Outcome};
+pub(crate) use self::peers::PeerEnd;
+pub use self::streams::StreamInfo;
+
+use self::messages::Outgoing;
+use self::peers::PeerRecord;
+use self::queue_pairs::QueuePairs;
+use self::registration::Registration;
+use self::streams::StreamRecord;
+use crate::base::backing::{Backing, Core, new_core};
+use crate::base::error::{CoreResult, Error};
+use crate::base::options::Options;
+use crate::carrier::{Carrier, Fabric, POLLS_FOR_A_CALL};
+use crate::os::clock;
+use crate::os::poll::{PollSet, Sources};
+
+/// How often a thread that polls tries a socket in one call: for a few microseconds.
+const SPINS: usize = 16;
+
+/// What a call waits for. The numbers are slots in the core's tables.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Topic {
+    /// Bytes to read, or the end of a stream. Acknowledgements wake no reader.
+    Readable(usize),
+    /// Room to write in a stream. Arriving bytes wake no writer.
+    Writable(usize),
+    /// Anything else about a connection or a large message.
+    Connection(usize),
+    /// A listener's accept queue.
+    Listener(usize),
+    /// One peer's handshake, messages, pongs or departure.
+    Peer(usize),
+    /// The same news of any peer.
+    AnyPeer,
+}
+
+/// Which calls are worth repeating.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum News {
+    /// Those that wait for this topic.
+    Topic(Topic),
+    /// Those on this connection. [`Engine::is_readable`] and [`Engine::is_writable`] narrow that.
+    Connection(ConnectionId),
+    /// Those that wait on any listener, since a peer that they expected may have gone.
+    Departure,
+    /// All of them, since the carrier has failed.
+    Failure,
+    /// All of them, since the engine has descriptors that no sleeper watches.
+    NewSources,
+}
+
+/// What a write goes to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Target {
+    Stream(ConnectionId),
+    Messages(PeerId),
+}
+
+pub(crate) struct Engine {
+    pub(crate) core: Core,
+    /// It comes after the core, and so is dropped after it.
+    _backing: Backing,
+    pub(crate) carrier: Box<dyn Carrier>,
+    /// When to try again a transmission that found the carrier's queue full.
+    transmit_at: Instant,
+    queue_pairs: QueuePairs,
+    options: Options,
+    coalescer: Coalescer<Target>,
+    registration: Option<Registration>,
+    news: Vec<News>,
+    /// For each of the core's connection slots, the stream in it.
+    streams: Vec<StreamRecord>,
+    /// For each of those slots, the large message that the engine itself is pushing.
+    outgoing: Vec<Option<Outgoing>>,
+    /// Large messages whose receives were cancelled, with their bytes so far, oldest first.
+    set_aside: Vec<(Arrival, Vec<u8>)>,
+    /// For each of the core's peer slots, the last peer that the application met there.
+    peers: Vec<Option<PeerRecord>>,
+    /// It is to stop without parting from its peers, so that they count it as lost.
+    pub(crate) is_abandoned: bool,
+}
+
+impl Engine {
+    /// An engine whose streams run on queue pairs if it has a `fabric`.
+    pub(crate) fn new(
+        options: &Options,
+        config: &Config,
+        carrier: Box<dyn Carrier>,
+        fabric: Option<Fabric>,
+    ) -> Result<Self, Error> {
+        // SAFETY: The two stay together, and the core is dropped first.
+        let (core, backing) = unsafe { new_core(config) }?;
+        Ok(Self {
+            core,
+            _backing: backing,
+            carrier,
+            transmit_at: Instant::NEVER,
+            queue_pairs: QueuePairs::new(fabric, config.connection_slots()),
+            options: options.clone(),
+            coalescer: Coalescer::default(),
+            registration: None,
+            news: Vec::new(),
+            streams: defaults(config.connection_slots()),
+            outgoing: defaults(config.connection_slots()),
+            set_aside: Vec::new(),
+            peers: defaults(config.peers as usize),
+            is_abandoned: false,
+        })
+    }
+
+    /// Whether a thread that waits is to [poll](Self::busy_poll) instead of sleeping.
+    pub(crate) fn busy_polls(&self) -> bool {
+        self.options.busy_poll
+    }
+
+    /// Why no call can succeed any more, if none can.
+    pub(crate) fn failure(&self) -> Option<Error> {
+        self.carrier.failure()
+    }
+
+    pub(crate) fn add_sources(&self, set: &mut PollSet, sources: Sources) {
+        self.carrier.add_sources(set, sources);
+        self.queue_pairs.add_sources(set, sources);
+    }
+
+    /// When to receive, serve the timers and settle, even if no descriptor is ready.
+    #[inline]
+    pub(crate) fn next_deadline(&self) -> Instant {
+        let heartbeat = self.registration.as_ref().map_or(Instant::NEVER, Registration::due_at);
+        let own = self.coalescer.next_deadline().min(self.transmit_at).min(heartbeat);
+        self.core.next_deadline().min(own)
+    }
+
+    /// Takes in what has arrived, and says whether more may be waiting.
+    pub(crate) fn receive(&mut self, ready: &PollSet) -> bool {
+        self.take_input(ready, 0)
+    }
+
+    /// Polls for a few microseconds, where news of `topic` would come from.
+    pub(crate) fn busy_poll(&mut self, topic: Topic) {
+        let unwatched = &PollSet::default();
+        if let Topic::Readable(slot) | Topic::Writable(slot) | Topic::Connection(slot) = topic
+            && self.queue_pairs.has(slot)
+            && (0..POLLS_FOR_A_CALL * SPINS).any(|_| self.poll_queue_pairs(unwatched))
+        {
+            // This took no system call. The socket is left for a round that finds nothing.
+            return;
+        }
+        self.take_input(unwatched, if self.queue_pairs.are_used() { 1 } else { SPINS });
+    }
+
+    /// Serves the timers that are the engine's own. The core's are served with each receive, so that
+    /// none fires for want of a packet that has arrived already.
+    pub(crate) fn serve_timers(&mut self, now: Instant) {
+        if now >= self.coalescer.next_deadline() {
+            self.flush_held();
+        }
+        if let Some(registration) = self.registration.as_mut().filter(|it| now >= it.due_at()) {
+            registration.beat(now);
+        }
+    }
+
+    /// Lets everything that was written leave with the next settling, since its writer will wait.
+    #[inline]
+    pub(crate) fn prepare_to_wait(&mut self) {
+        self.coalescer.on_wait();
+        self.flush_held();
+    }
+
+    /// Does what a call has left to be done: acts on the core's events, and transmits.
+    #[inline]
+    pub(crate) fn settle(&mut self) {
+        if self.coalescer.poll_transmit() {
+            self.dispatch_events();
+            self.transmit_at = self.carrier.transmit(&mut self.core);
+            self.coalescer.on_transmitted(clock::now);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn poll_news(&mut self) -> Option<News> {
+        self.news.pop()
+    }
+
+    /// Leaves the directory, and lets what was written go.
+    pub(crate) fn begin_shutdown(&mut self) {
+        self.registration = None;
+        self.prepare_to_wait();
+    }
+
+    /// Parts with every peer, and succeeds once each has acknowledged that or has been given up.
+    pub(crate) fn poll_shutdown(&mut self) -> CoreResult<()> {
+        if self.is_abandoned {
+            return Ok(());
+        }
+        self.core.release_all();
+        if self.core.peer_count() == 0 { Ok(()) } else { Err(CoreError::WouldBlock) }
+    }
+
+    fn take_input(&mut self, ready: &PollSet, spins: usize) -> bool {
+        let has_more = self.carrier.receive(&mut self.core, ready, spins);
+        self.poll_queue_pairs(ready);
+        let now = clock::now();
+        if now >= self.core.next_deadline() {
+            self.core.handle_timeout(now);
+        }
+        self.dispatch_events();
+        if self.carrier.failure().is_some() {
+            self.news.push(News::Failure);
+        }
+        has_more
+    }
+
+    #[inline]
+    fn dispatch_events(&mut self) {
+        while let Some(event) = self.core.poll_event() {
+            match event {
+                Event::Offer { connection, .. } | Event::Connection(connection) => {
+                    self.handle_connection_event(connection);
+                }
+                Event::Transfer(transfer) => self.handle_transfer_event(transfer),
+                Event::Joined(peer) => self.handle_joined(peer),
+                Event::Mail(peer) => self.report_peer(peer),
+                Event::Pong { peer, round_trip } => self.handle_pong(peer, round_trip.into()),
+                Event::Departed { peer, cause, undelivered } => {
+                    self.handle_departure(peer, cause, undelivered);
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn report(&mut self, topic: Topic) {
+        self.news.push(News::Topic(topic));
+    }
+
+    /// Flushes `target` after a write of `length` bytes, now or when the core says.
+    #[inline]
+    fn handle_written(&mut self, target: Target, length: usize) {
+        if !self.options.coalesce
+            || self.coalescer.on_write(target, length, clock::now) == AfterWrite::Flush
+        {
+            self.flush_target(target);
+        }
+    }
+
+    #[inline]
+    fn flush_held(&mut self) {
+        while let Some(target) = self.coalescer.poll_flush() {
+            self.flush_target(target);
+        }
+    }
+
+    #[inline]
+    fn flush_target(&mut self, target: Target) {
+        match target {
+            Target::Stream(id) => self.flush_soon(id),
+            Target::Messages(peer) => self.core.flush_messages(peer),
+        }
+    }
+}
+
+fn defaults<T: Default>(count: usize) -> Vec<T> {
+    std::iter::repeat_with(T::default).take(count).collect()
+}

@@ -1,0 +1,199 @@
+//! Runs an engine for any number of threads and tasks: who sleeps, and who is woken.
+//!
+//! A thread that waits does the I/O itself, so the latency path has no hand-off. The first to wait
+//! is the *leader*, and sleeps on the descriptors. The others park until the leader has news for
+//! them, or leaves. This is the leader/followers pattern (Schmidt et al., 2000). A *progress thread*
+//! serves the timers, and reads the descriptors while the application is away.
+//!
+//! Loom checks this module, in tests/loom. So it takes its locks, threads, clock and descriptors from
+//! [`crate::os`] alone, where the check can replace them.
+
+mod lock;
+mod progress;
+#[cfg(feature = "tokio")]
+mod reactor;
+mod state;
+mod waiters;
+
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+use std::time::Duration;
+
+use sheetbend_core::{Error as CoreError, Instant};
+
+use self::lock::{Lock, Locked};
+use self::state::State;
+use crate::base::error::{CoreResult, Error};
+use crate::engine::{Engine, Topic};
+use crate::os::clock;
+use crate::os::poll::Sources;
+use crate::os::sync::thread::{self, JoinHandle};
+
+/// An engine that many can call. Dropping it parts with every peer in order, and stops its thread.
+pub(crate) struct Driver {
+    shared: Arc<Lock>,
+    progress_thread: Option<JoinHandle<()>>,
+}
+
+impl Driver {
+    pub(crate) fn start(engine: Engine) -> Result<Self, Error> {
+        let shared = Arc::new(Lock::new(State::new(engine)?));
+        let for_thread = shared.clone();
+        let progress_thread = thread::Builder::new()
+            .name("sheetbend".into())
+            .spawn(move || progress::run(&for_thread))?;
+        Ok(Self { shared, progress_thread: Some(progress_thread) })
+    }
+
+    /// Makes a call that does not wait.
+    #[inline]
+    pub(crate) fn with<T>(&self, call: impl FnOnce(&mut Engine) -> T) -> T {
+        let mut state = self.shared.lock();
+        let outcome = call(&mut state.engine);
+        state.conclude();
+        outcome
+    }
+
+    /// Repeats a call, each time that `topic` has news, until it would not block.
+    #[inline]
+    pub(crate) fn wait<T>(
+        &self,
+        topic: Topic,
+        timeout: Option<Duration>,
+        mut call: impl FnMut(&mut Engine) -> CoreResult<T>,
+    ) -> Result<T, Error> {
+        let mut state = self.shared.lock();
+        // It is set at the first sleep, so a call that succeeds at once reads no clock.
+        let mut deadline = None;
+        let outcome = loop {
+            if let Poll::Ready(outcome) = attempt(&mut state.engine, &mut call) {
+                break outcome;
+            } else if deadline.is_some_and(|it| it != Instant::NEVER && clock::now() >= it) {
+                break Err(Error::TimedOut);
+            }
+            state =
+                self.sleep(state, topic, *deadline.get_or_insert_with(|| clock::after(timeout)));
+        };
+        state.conclude();
+        if deadline.is_some() {
+            state.hand_over();
+        }
+        outcome
+    }
+
+    /// Makes a call for a task. If it would block, `waker` is woken by the next news of `topic`, in
+    /// place of any earlier waker with the same `number`.
+    #[inline]
+    #[cfg_attr(not(feature = "tokio"), allow(dead_code))]
+    pub(crate) fn poll_task<T>(
+        &self,
+        topic: Topic,
+        number: u64,
+        waker: &Waker,
+        call: impl FnOnce(&mut Engine) -> CoreResult<T>,
+    ) -> Poll<Result<T, Error>> {
+        let mut state = self.shared.lock();
+        let outcome = attempt(&mut state.engine, call);
+        if outcome.is_pending() {
+            // The task is listed first, because settling may itself bring the news.
+            state.waiters.add_task(topic, number, waker);
+            state.progress.note_led();
+            state.engine.prepare_to_wait();
+            #[cfg(feature = "tokio")]
+            self.start_reactor(&mut state);
+        }
+        state.conclude();
+        outcome
+    }
+
+    /// Returns once there may be news of `topic`, and perhaps earlier.
+    fn sleep<'s>(&'s self, mut state: Locked<'s>, topic: Topic, deadline: Instant) -> Locked<'s> {
+        // The thread is listed first, because settling may itself bring the news.
+        let is_leader = state.waiters.add_thread(topic);
+        state.engine.prepare_to_wait();
+        state.conclude();
+        if !is_leader {
+            return self.follow(state, deadline);
+        }
+        state.progress.note_led();
+        if state.engine.busy_polls() { self.spin(state, topic) } else { self.lead(state, deadline) }
+    }
+
+    /// Parks until the leader has news for this thread, or has left.
+    fn follow<'s>(&'s self, state: Locked<'s>, deadline: Instant) -> Locked<'s> {
+        drop(state);
+        match deadline {
+            Instant::NEVER => thread::park(),
+            _ => thread::park_timeout((deadline - clock::now()).into()),
+        }
+        let mut state = self.shared.lock();
+        state.waiters.remove_follower();
+        state
+    }
+
+    /// Sleeps on the descriptors, and then reads them for everyone.
+    fn lead<'s>(&'s self, mut state: Locked<'s>, deadline: Instant) -> Locked<'s> {
+        let mut set = std::mem::take(&mut state.leaders_set);
+        set.clear();
+        if state.waiters.put_leader_to_sleep(&mut set) {
+            state.engine.add_sources(&mut set, Sources::Traffic);
+            drop(state);
+            // A poll that fails is only an early wake-up.
+            let _ = set.wait(deadline);
+            state = self.shared.lock();
+        }
+        state.waiters.remove_leader();
+        state.receive(&set);
+        state.leaders_set = set;
+        state
+    }
+
+    /// Polls for a few microseconds with the lock held, after letting others have their turn.
+    fn spin<'s>(&'s self, mut state: Locked<'s>, topic: Topic) -> Locked<'s> {
+        if self.shared.is_contended() || state.waiters.has_woken() {
+            drop(state);
+            while self.shared.is_contended() {
+                thread::yield_now();
+            }
+            state = self.shared.lock();
+        }
+        progress::relieve(&mut state);
+        let has_news = state.waiters.remove_leader();
+        if !has_news {
+            state.engine.busy_poll(topic);
+            state.spread_news();
+        }
+        state
+    }
+}
+
+impl Drop for Driver {
+    fn drop(&mut self) {
+        #[cfg(feature = "tokio")]
+        if self.drop_elsewhere() {
+            return;
+        }
+        self.with(Engine::begin_shutdown);
+        // This ends within the timeout. If the carrier has failed, there is nobody left to tell.
+        let _ = self.wait(Topic::AnyPeer, None, Engine::poll_shutdown);
+        self.shared.lock().progress.stop();
+        if let Some(thread) = self.progress_thread.take() {
+            // If the thread panicked, its message has been printed, and a drop must not panic again.
+            let _ = thread.join();
+        }
+    }
+}
+
+/// Makes a call. It is pending if it would block, unless the engine has failed for good.
+#[inline]
+fn attempt<T>(
+    engine: &mut Engine,
+    call: impl FnOnce(&mut Engine) -> CoreResult<T>,
+) -> Poll<Result<T, Error>> {
+    match call(engine) {
+        Err(CoreError::WouldBlock) => {
+            engine.failure().map_or(Poll::Pending, |it| Poll::Ready(Err(it)))
+        }
+        outcome => Poll::Ready(outcome.map_err(Error::from)),
+    }
+}

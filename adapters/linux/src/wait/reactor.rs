@@ -1,0 +1,162 @@
+//! Waiting in tokio's tasks.
+//!
+//! The progress thread alone would serve them, at the cost of a hand-off between threads. So a task
+//! of the endpoint's own, the *reactor*, reads the descriptors on the runtime, as a leader does for
+//! threads. Nothing depends on it: if the runtime stalls or ends, the progress thread takes over.
+
+use std::future::poll_fn;
+use std::io;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
+use std::task::{Context, Poll, ready};
+
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+use tokio::runtime::Handle;
+use tokio::task::{AbortHandle, coop};
+
+use super::Driver;
+use super::lock::Lock;
+use super::state::State;
+use crate::base::error::{CoreResult, Error};
+use crate::engine::{Engine, Topic};
+use crate::os::epoll::Epoll;
+use crate::os::poll::{PollSet, Sources};
+
+/// The number of the one waiter that a stream's `poll_*` methods can have on a topic.
+const SOLE: u64 = 0;
+
+#[derive(Default)]
+pub(super) struct Reactor {
+    task: Option<AbortHandle>,
+    /// The endpoint has an async handle, so its last one may be dropped on a runtime.
+    is_async: bool,
+}
+
+impl Reactor {
+    /// Stops the reactor. The next task to wait starts another.
+    pub(super) fn stop(&mut self) {
+        if let Some(task) = self.task.take() {
+            task.abort();
+        }
+    }
+}
+
+/// Takes a future's waker off the list when the future is dropped.
+struct Waiter<'d> {
+    driver: &'d Driver,
+    topic: Topic,
+    number: u64,
+    is_listed: bool,
+}
+
+impl Drop for Waiter<'_> {
+    fn drop(&mut self) {
+        if self.is_listed {
+            self.driver.shared.lock().waiters.remove_task(self.topic, self.number);
+        }
+    }
+}
+
+impl Driver {
+    /// Notes that the endpoint has an async handle.
+    pub(crate) fn mark_async(&self) {
+        self.shared.lock().reactor.is_async = true;
+    }
+
+    /// [`Self::wait`], for the only task that can be waiting on `topic` this way.
+    #[inline]
+    pub(crate) fn poll<T>(
+        &self,
+        context: &mut Context<'_>,
+        topic: Topic,
+        call: impl FnOnce(&mut Engine) -> CoreResult<T>,
+    ) -> Poll<Result<T, Error>> {
+        self.poll_as(SOLE, context, topic, call)
+    }
+
+    /// [`Self::wait`], for any number of tasks. Dropping it between calls undoes nothing.
+    pub(crate) async fn until<T>(
+        &self,
+        topic: Topic,
+        mut call: impl FnMut(&mut Engine) -> CoreResult<T>,
+    ) -> Result<T, Error> {
+        static NUMBERS: AtomicU64 = AtomicU64::new(SOLE + 1);
+        let mut waiter = Waiter { driver: self, topic, number: SOLE, is_listed: false };
+        poll_fn(|context| {
+            if waiter.number == SOLE {
+                waiter.number = NUMBERS.fetch_add(1, Ordering::Relaxed);
+            }
+            let outcome = self.poll_as(waiter.number, context, topic, &mut call);
+            waiter.is_listed |= outcome.is_pending();
+            outcome
+        })
+        .await
+    }
+
+    /// Polls within the task's budget, so that a busy stream lets the runtime's other tasks run.
+    #[inline]
+    fn poll_as<T>(
+        &self,
+        number: u64,
+        context: &mut Context<'_>,
+        topic: Topic,
+        call: impl FnOnce(&mut Engine) -> CoreResult<T>,
+    ) -> Poll<Result<T, Error>> {
+        let budget = ready!(coop::poll_proceed(context));
+        let outcome = ready!(self.poll_task(topic, number, context.waker(), call));
+        budget.made_progress();
+        Poll::Ready(outcome)
+    }
+
+    /// Starts the reactor on this thread's runtime, unless it is running.
+    #[inline]
+    pub(super) fn start_reactor(&self, state: &mut State) {
+        if state.reactor.task.as_ref().is_none_or(AbortHandle::is_finished) {
+            state.reactor.task = self.spawn_reactor(&state.engine);
+        }
+    }
+
+    fn spawn_reactor(&self, engine: &Engine) -> Option<AbortHandle> {
+        let runtime = Handle::try_current().ok()?;
+        let mut sources = PollSet::default();
+        engine.add_sources(&mut sources, Sources::Traffic);
+        // Unlike copies of the descriptors, an epoll does not keep the port bound after the endpoint.
+        let epoll = Epoll::watching(&sources).ok()?;
+        // SAFETY: The epoll owns its descriptor, and never changes it.
+        let epoll = unsafe { AsyncFd::register_with_interest(epoll, Interest::READABLE) }.ok()?;
+        sources.assume_ready();
+        Some(runtime.spawn(react(Arc::downgrade(&self.shared), epoll, sources)).abort_handle())
+    }
+
+    /// Moves the parting with peers, which waits, off a runtime's thread. It says whether it did.
+    pub(super) fn drop_elsewhere(&mut self) -> bool {
+        let mut state = self.shared.lock();
+        state.reactor.stop();
+        let was_async = std::mem::take(&mut state.reactor.is_async);
+        drop(state);
+        let (true, Ok(runtime)) = (was_async, Handle::try_current()) else { return false };
+        let this =
+            Self { shared: self.shared.clone(), progress_thread: self.progress_thread.take() };
+        // A runtime that is ending drops the closure instead, which comes to the same.
+        runtime.spawn_blocking(move || drop(this));
+        true
+    }
+}
+
+async fn react(shared: Weak<Lock>, epoll: AsyncFd<Epoll>, sources: PollSet) -> io::Result<()> {
+    let step = || {
+        let Some(shared) = shared.upgrade() else { return false };
+        let mut state = shared.lock();
+        state.progress.note_led();
+        let has_more = state.receive(&sources);
+        state.conclude();
+        has_more
+    };
+    loop {
+        epoll.readable().await?.clear_ready();
+        while step() {
+            tokio::task::yield_now().await;
+        }
+    }
+}
