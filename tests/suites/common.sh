@@ -32,6 +32,15 @@ need_packages() {
         apt-get install -qq -y --no-install-recommends "${missing[@]}" >/dev/null
 }
 
+# need_crate NAME VERSION: installs the program of that name from its crate, and puts it on the PATH.
+need_crate() {
+    local root=$CACHE/$1-$2
+    # These tools run for seconds, so optimising them would cost more time than it saves.
+    [[ -x $root/bin/$1 ]] || CARGO_PROFILE_DEV_DEBUG=false \
+        cargo install --quiet --locked --debug --root "$root" --version "$2" "$1"
+    PATH=$root/bin:$PATH
+}
+
 # in_namespace COMMAND...: runs it with its own mounts, and a network that has only loopback.
 in_namespace() {
     local as_root=()

@@ -17,7 +17,7 @@
 #ifndef SHEETBEND_H
 #define SHEETBEND_H
 
-// Generated from ../src by `examples/firmware/header`. Do not edit.
+// Generated from ../src by `adapters/c/write-header`. Do not edit.
 
 #include <stddef.h>
 #include <stdint.h>

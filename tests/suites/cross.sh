@@ -1,12 +1,11 @@
 # shellcheck shell=bash
-# Cross-compiling and emulation, for `run`, `measure` and the firmware suite.
+# Cross-compiling and emulation, for the suites and for the scripts that start the examples.
 
 ROOT=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../..")
-FIRMWARE=$ROOT/examples/firmware
 # shellcheck source=tests/suites/common.sh
 source "$ROOT/tests/suites/common.sh"
 
-# One folder for both workspaces, so that they share what they can.
+# One folder for all workspaces, so that they share what they can.
 CARGO_TARGET_DIR=$(realpath -m "${CARGO_TARGET_DIR:-$ROOT/target}")
 export CARGO_TARGET_DIR
 export DEFMT_LOG=${DEFMT_LOG:-info}
@@ -63,14 +62,13 @@ link_library() {
     local roots
     mapfile -t roots < <(grep -v '^ *//' "$HEADER" | grep -oP 'sheetbend_\w+(?=\()')
     (cd "$ROOT" && cross "$1" build -p sheetbend-c "${@:3}")
-    link -T "$FIRMWARE/footprint/link.x" --entry="${roots[0]}" "${roots[@]/#/--undefined=}" \
+    link -T "$ROOT/tests/firmware/footprint/link.x" --entry="${roots[0]}" "${roots[@]/#/--undefined=}" \
         "$(built "$1" libsheetbend_c.a)" -o "$2"
 }
 
-# host_tool NAME: builds one of the programs in `host`, and prints its path.
+# host_tool NAME: builds a program of the current workspace for this machine, and prints its path.
 host_tool() {
-    cargo build -q --locked --manifest-path "$FIRMWARE/host/Cargo.toml" --bins &&
-        echo "$CARGO_TARGET_DIR/debug/$1"
+    cargo build -q --locked -p "$1" && echo "$CARGO_TARGET_DIR/debug/$1"
 }
 
 # emulate TARGET IMAGE [QEMU_ARGUMENTS...]: becomes QEMU, which exits with the image's status, or
