@@ -35,10 +35,16 @@ need_packages() {
 # need_crate NAME VERSION: installs the program of that name from its crate, and puts it on the PATH.
 need_crate() {
     local root=$CACHE/$1-$2
-    # These tools run for seconds, so optimising them would cost more time than it saves.
-    [[ -x $root/bin/$1 ]] || CARGO_PROFILE_DEV_DEBUG=false \
-        cargo install --quiet --locked --debug --root "$root" --version "$2" "$1"
+    # These tools run for seconds, so optimising them would cost more time than it saves. Some ask
+    # for optimised dependencies even in a debug build.
+    [[ -x $root/bin/$1 ]] || cargo install --quiet --locked --debug --root "$root" --version "$2" "$1" \
+        --config profile.dev.debug=false --config 'profile.dev.package."*".opt-level=0'
     PATH=$root/bin:$PATH
+}
+
+# features_of CRATE-FOLDER
+features_of() {
+    sed -n '/^\[features]/,/^\[/s/^\([a-z-]*\) = .*/\1/p' "$1/Cargo.toml"
 }
 
 # in_namespace COMMAND...: runs it with its own mounts, and a network that has only loopback.

@@ -1,10 +1,17 @@
 # shellcheck shell=bash
 # Checks with real processes, for any carrier. Set `bin` to the folder of programs, and `server` and
-# `client` to the two ends' IP addresses. It moves to a scratch folder.
+# `client` to the two ends' IP addresses. The calling end's programs are in `client_bin`, if that is
+# set. It moves to a scratch folder.
 # shellcheck disable=SC2154 # Set by the script that sources this.
 
-started=() scratch=$(mktemp -d)
-trap 'kill "${started[@]}" 2>/dev/null || true; rm -rf "$scratch"' EXIT
+clean_up() {
+    [[ -z $running ]] || echo "FAILED in: $running" >&2
+    kill "${started[@]}" 2>/dev/null || true
+    rm -rf "$scratch"
+}
+
+started=() running='' scratch=$(mktemp -d)
+trap clean_up EXIT
 cd "$scratch" || exit
 
 fail() {
@@ -41,23 +48,26 @@ random() {
     head -c "$1" /dev/urandom >down
 }
 
+crossed() {
+    cmp up up.out
+    cmp down down.out
+}
+
 # cross SCHEME [FLAGS...]: moves `up` and `down` at once.
 cross() {
     serve "$bin/sheetbend" listen "$1://$server:0/pipe" "${@:2}" <down >up.out
-    "$bin/sheetbend" connect "$address" --from "$client" "${@:2}" <up >down.out
+    "${client_bin:-$bin}/sheetbend" connect "$address" --from "$client" "${@:2}" <up >down.out
     served
-    cmp up up.out
-    cmp down down.out
+    crossed
 }
 
 check_peer() {
     local a=$1://$server:7001/a b=$1://$client:7002/b
     background "$bin/sheetbend" peer "$a" "$b" --timeout 60 <down >up.out
     sleep 1
-    "$bin/sheetbend" peer "$b" "$a" <up >down.out
+    "${client_bin:-$bin}/sheetbend" peer "$b" "$a" <up >down.out
     wait "$pid"
-    cmp up up.out
-    cmp down down.out
+    crossed
 }
 
 check_directory() {
@@ -68,7 +78,7 @@ check_directory() {
         serve "$bin/sheetbend" listen "$1://$server/$name" <<<"$name" >/dev/null
     done
     for name in b c a; do
-        [[ $("$bin/sheetbend" connect "$1://$server/$name" --from "$client" </dev/null) == "$name" ]] ||
+        [[ $("${client_bin:-$bin}/sheetbend" connect "$1://$server/$name" --from "$client" </dev/null) == "$name" ]] ||
             fail "the directory did not lead to $name"
     done
     kill "$directory"
@@ -78,7 +88,8 @@ check_key() {
     echo right >right.key
     echo wrong >wrong.key
     serve "$bin/sheetbend" listen "$1://$server:0/pipe" --key-file right.key </dev/null
-    refused "different shared key" "$bin/sheetbend" connect "$address" --from "$client" --key-file wrong.key
+    refused "different shared key" \
+        "${client_bin:-$bin}/sheetbend" connect "$address" --from "$client" --key-file wrong.key
     kill "$pid"
     cross "$1" --key-file right.key
 }
@@ -94,7 +105,7 @@ check_killed_peer() {
     serve "$bin/sheetbend" listen "$1://$server:0/pipe" </dev/zero >/dev/null
     local victim=$pid status=0
     : >part
-    background "$bin/sheetbend" connect "$address" --from "$client" --timeout 5 </dev/zero >part 2>said
+    background "${client_bin:-$bin}/sheetbend" connect "$address" --from "$client" --timeout 5 </dev/zero >part 2>said
     until [[ -s part ]]; do sleep 0.1; done
     kill -KILL "$victim"
     wait "$victim" 2>/dev/null || true
@@ -105,7 +116,7 @@ check_killed_peer() {
 # Moves `up` as one message.
 check_message() {
     serve "$bin/message" receive "$1://$server:0" >up.out
-    "$bin/message" send "$address" "$client" <up
+    "${client_bin:-$bin}/message" send "$address" "$client" <up
     served
     cmp up up.out
 }
@@ -114,7 +125,7 @@ check_examples() {
     local echo
     for echo in echo tokio-echo; do
         serve "$bin/$echo" "$1://$server:0/echo"
-        "$bin/sheetbend" connect "$address" --from "$client" <up >up.out
+        "${client_bin:-$bin}/sheetbend" connect "$address" --from "$client" <up >up.out
         cmp up up.out
         kill "$pid"
     done
@@ -130,10 +141,41 @@ impi_server() {
     until address=$(<impi.out) && [[ $address ]]; do sleep 0.1; done
 }
 
+check_all_to_all() {
+    local rank ranks=() hosts=("$server" "$client") bins=("$bin" "${client_bin:-$bin}")
+    impi_server 4
+    local rendezvous=$pid
+    for rank in 0 1 2 3; do
+        background env IMPI_HOST_NAME="${hosts[rank % 2]}" \
+            "${bins[rank % 2]}/all-to-all" "$address" "$1" "$rank"
+        ranks+=("$pid")
+    done
+    for pid in "${ranks[@]}" "$rendezvous"; do wait "$pid"; done
+}
+
+check_block_cache() {
+    serve "$bin/block-cache" serve "rc://$server:0/cache"
+    "${client_bin:-$bin}/block-cache" fetch "$address" "$client"
+    kill "$pid"
+}
+
+# with_udp_loss COMMAND...: it turns offload off, since the filter would take a run of datagrams for one.
+with_udp_loss() {
+    ip link set lo gso_max_segs 1
+    nft 'add table ip loss; add chain ip loss input { type filter hook input priority 0; }
+         add rule ip loss input meta l4proto udp numgen random mod 100 < 2 counter drop'
+    "$@"
+    nft list table ip loss | grep -o 'packets [1-9][0-9]*' || fail "nothing was lost"
+    nft delete table ip loss
+    ip link set lo gso_max_segs 65535
+}
+
 # check NAME [ARGUMENTS...]
 check() {
     local before=$SECONDS
     [[ $* =~ ${RXE_ONLY:-.} ]] || return 0
+    running=$*
     "$@"
+    running=
     echo "ok: $* ($((SECONDS - before)) s)"
 }
