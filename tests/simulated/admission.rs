@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use sheetbend_core::wire::{Handshake, Kind, Packet, Preamble};
 use sheetbend_core::{Address, Config, Denial, Departure, Discard, Duration, Error, Key};
 use sheetbend_sim::{Datagram, Link, NodeId, Verdict};
-use sheetbend_tests::{Scene, befall_each, name, scene, seconds, small};
+use sheetbend_tests::{Scene, fault_each, name, scene, seconds, small};
 use zerocopy::{FromZeros, IntoBytes};
 
 const SECRET: &[u8] = b"a secret that must stay off the wire";
@@ -244,7 +244,7 @@ fn a_greeting_with_an_impossible_datagram_size_is_dropped() {
 
 #[test]
 fn both_ends_may_dial_at_once_through_any_one_mishap() {
-    befall_each(1, |s| {
+    fault_each(1, |s| {
         let (a, b) = s.pair(&keyed(Some(SECRET)), Link::DATACENTRE);
         let (to_b, to_a) = (s.dial(a, b), s.dial(b, a));
         s.convey((a, to_b), b, b"there");

@@ -2,7 +2,7 @@
 
 use sheetbend_core::{Attempt, Departure, Duration, Error, Event, Failure, Name, Refusal, Status};
 use sheetbend_sim::Link;
-use sheetbend_tests::{befall_each, name, scene, seconds, small};
+use sheetbend_tests::{fault_each, name, scene, seconds, small};
 
 fn refused(reason: Refusal) -> Status {
     Status::Failed(Failure::Refused(reason))
@@ -10,7 +10,7 @@ fn refused(reason: Refusal) -> Status {
 
 #[test]
 fn one_connect_makes_one_offer_whatever_befalls_any_packet() {
-    befall_each(1, |s| {
+    fault_each(1, |s| {
         let (a, b) = s.pair(&small(), Link::DATACENTRE);
         let ends = s.connect(a, b);
         // A repeated request would find a listener.

@@ -2,7 +2,7 @@
 
 use sheetbend_core::{Config, Departure, Duration, Error, Failure, Filter, Received, Sent};
 use sheetbend_sim::Link;
-use sheetbend_tests::{all_of, befall_each, pattern, scene, seconds, small};
+use sheetbend_tests::{all_of, fault_each, pattern, scene, seconds, small};
 
 /// The longest small message: a datagram of 1024 bytes, less the header and the record.
 const LONGEST_SMALL: usize = 980;
@@ -58,7 +58,7 @@ fn a_loss_resends_only_what_was_lost() {
 
 #[test]
 fn a_large_message_survives_any_one_mishap() {
-    befall_each(1, |s| {
+    fault_each(1, |s| {
         let (a, b) = s.pair(&small(), Link::DATACENTRE);
         let (peer, _) = s.join(a, b);
         s.convey((a, peer), b, &pattern(0, 3000));

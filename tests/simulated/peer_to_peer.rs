@@ -2,7 +2,7 @@
 
 use sheetbend_core::{Departure, Duration, Failure, Refusal, Status};
 use sheetbend_sim::{Link, NodeId};
-use sheetbend_tests::{End, Scene, befall_each, name, scene, seconds, small};
+use sheetbend_tests::{End, Scene, fault_each, name, scene, seconds, small};
 
 fn start(s: &mut Scene<'_, '_>, (from, own): (NodeId, &str), (to, other): (NodeId, &str)) -> End {
     s.attempt(from, to, other, |it| (it.is_peer_to_peer, it.own_name) = (true, name(own)))
@@ -32,7 +32,7 @@ fn either_order_and_any_gap_give_exactly_one_connection() {
 
 #[test]
 fn a_simultaneous_start_survives_any_one_mishap() {
-    befall_each(1, |s| {
+    fault_each(1, |s| {
         let (a, b) = s.pair(&small(), Link::DATACENTRE);
         let ends = [start(s, (a, "x"), (b, "x")), start(s, (b, "x"), (a, "x"))];
         assert_paired(s, ends);

@@ -5,7 +5,7 @@ use sheetbend_core::{
     Config, Departure, Discard, Duration, Error, Event, Failure, Filter, Received, Sent, Status,
 };
 use sheetbend_sim::{Link, Verdict};
-use sheetbend_tests::{Flow, befall_each, pattern, scene, seconds, small};
+use sheetbend_tests::{Flow, fault_each, pattern, scene, seconds, small};
 use zerocopy::IntoBytes;
 
 #[test]
@@ -72,7 +72,7 @@ fn a_name_that_moves_takes_no_old_frame_to_its_new_address() {
 
 #[test]
 fn an_orderly_end_follows_the_data_and_is_told_from_a_loss() {
-    befall_each(1, |s| {
+    fault_each(1, |s| {
         let (a, b) = s.pair(&small(), Link::DATACENTRE);
         let (to_b, to_a) = s.join(a, b);
         s.post(a, to_b, 0, b"first");

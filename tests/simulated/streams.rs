@@ -4,7 +4,7 @@ use sheetbend_core::socket::Settings;
 use sheetbend_core::wire::{HEADER_SIZE, Kind};
 use sheetbend_core::{Config, Departure, Duration, Error, Failure, Status};
 use sheetbend_sim::{Link, Verdict};
-use sheetbend_tests::{Flow, all_of, befall_each, pattern, scene, seconds, small};
+use sheetbend_tests::{Flow, all_of, fault_each, pattern, scene, seconds, small};
 
 /// The bytes in one frame of [`small`], and in a window of them.
 const FRAME: u64 = 992;
@@ -152,7 +152,7 @@ fn a_silent_peer_is_lost_in_time_whether_idle_or_out_of_credit() {
 
 #[test]
 fn closing_and_leaving_loses_no_byte_whatever_befalls_any_packet() {
-    befall_each(1, |s| {
+    fault_each(1, |s| {
         let (a, b) = s.pair(&with_window(2, 2), Link::DATACENTRE);
         let ((near, far), bytes) = (s.connect(a, b), pattern(0, 2050));
         let (mut rest, mut reader) = (&bytes[..], Flow::new(0));
@@ -173,7 +173,7 @@ fn closing_and_leaving_loses_no_byte_whatever_befalls_any_packet() {
 
 #[test]
 fn both_ends_may_close_at_once() {
-    befall_each(1, |s| {
+    fault_each(1, |s| {
         let (a, b) = s.pair(&small(), Link::DATACENTRE);
         let ends = s.connect(a, b);
         for (node, id) in [ends.0, ends.1] {

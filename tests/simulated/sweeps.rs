@@ -19,7 +19,7 @@ fn any_schedule_of_calls_and_faults_keeps_the_promises() {
 }
 
 #[test]
-fn the_express_paths_leave_the_same_state_as_the_general_ones() {
+fn a_schedule_that_is_played_again_leaves_the_same_states() {
     check("schedule", 500, schedule::run_twice);
 }
 
@@ -29,7 +29,7 @@ fn an_admitted_peer_can_harm_only_itself() {
 }
 
 #[test]
-fn the_express_paths_treat_an_intruder_as_the_general_ones_do() {
+fn an_intruder_that_is_played_again_leaves_the_same_states() {
     check("intruder", 300, intruder::run_twice);
 }
 

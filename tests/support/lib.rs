@@ -4,19 +4,19 @@
 
 mod choices;
 pub mod completions;
+pub mod conformance;
+mod faults;
 pub mod intruder;
 pub mod job;
-mod mishaps;
+mod messages;
 pub mod parsers;
-mod paths;
 mod pattern;
-mod post;
-pub mod scenarios;
+mod replay;
 mod scene;
 pub mod schedule;
 
 pub use choices::{Choices, sweep};
-pub use mishaps::{MISHAPS, befall_each};
-pub use paths::{Watch, compare_paths};
+pub use faults::{FAULTS, fault_each};
 pub use pattern::{Flow, all_of, pattern};
+pub use replay::{Watch, assert_repeatable};
 pub use scene::{End, Scene, name, scene, seconds, small};

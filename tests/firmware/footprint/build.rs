@@ -8,13 +8,26 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 const CORE: &str = "../../../core/src";
-const PUBLIC_MODULES: [&str; 5] = ["directory", "impi", "locate", "socket", "wire"];
+
+/// The starts of source paths, each with the public module that exports their items. The items of
+/// any other file are at the root.
+const EXPORTS: [(&str, &str); 9] = [
+    ("base/settings", "::socket"),
+    ("discovery/directory", "::directory"),
+    ("discovery/locate", "::locate"),
+    ("impi/", "::impi"),
+    ("socket/blocking", ""),
+    ("socket/rdma", "::driver"),
+    ("socket/", "::socket"),
+    ("stream/coalesce", "::driver"),
+    ("wire/", "::wire"),
+];
 
 fn main() {
     let mut roots = String::from("[\n");
     for file in sources(Path::new(CORE)) {
-        let module = file.strip_prefix(CORE).unwrap().iter().next().unwrap().to_str().unwrap();
-        let module = module.trim_end_matches(".rs");
+        let module = file.strip_prefix(CORE).unwrap().with_extension("");
+        let module = module.to_str().unwrap();
         if is_wanted(module) {
             list(module, &fs::read_to_string(&file).unwrap(), &mut roots);
         }
@@ -34,20 +47,21 @@ fn sources(path: &Path) -> Vec<PathBuf> {
 
 fn is_wanted(module: &str) -> bool {
     let feature = match module {
-        "message" => "MESSAGES",
-        "key" => "KEY",
-        "shared" => "SPIN",
-        "blocking" | "directory" | "impi" | "locate" => "REST",
+        "endpoint/messages" | "message/matching" => "MESSAGES",
+        "base/key" => "KEY",
+        "endpoint/shared" => "SPIN",
+        "endpoint/blocking" | "socket/blocking" => "REST",
+        // These are policies for hosted adapters, and hidden from the API.
+        "endpoint/driver" | "socket/rdma" | "stream/coalesce" => "REST",
+        _ if module.starts_with("discovery/") || module.starts_with("impi/") => "REST",
         _ => return true,
     };
     env::var_os(format!("CARGO_FEATURE_{feature}")).is_some()
 }
 
 fn list(module: &str, source: &str, roots: &mut String) {
-    let mut path = String::from("sheetbend_core");
-    if PUBLIC_MODULES.contains(&module) {
-        path = format!("{path}::{module}");
-    }
+    let export = EXPORTS.iter().find(|(start, _)| module.starts_with(start));
+    let path = format!("sheetbend_core{}", export.map_or("", |(_, public)| public));
     let mut owner = "";
     for line in source.lines() {
         if let Some(header) = line.strip_prefix("impl") {
@@ -64,6 +78,7 @@ fn list(module: &str, source: &str, roots: &mut String) {
             ("Endpoint", "blocking") => "generic::block_on_endpoint".into(),
             ("QueuePairStream", "blocking") => "generic::block_on_queue_pair".into(),
             ("JobTable", _) => format!("<{path}::JobTable<&[u8]>>::{name}"),
+            ("Coalescer", _) => format!("<{path}::Coalescer<u32>>::{name}"),
             ("", _) => format!("{path}::{name}"),
             ("Endpoint", _) => format!("<sheetbend_core::Endpoint>::{name}"),
             ("QueuePairStream", _) => format!("<sheetbend_core::socket::{owner}>::{name}"),

@@ -180,4 +180,14 @@ fn the_directory_leads_to_each_of_three_servers_on_a_host() {
         assert_joined(&stream.unwrap().unwrap(), &listener.accept().unwrap().0);
     }
     assert!(matches!(named(b"d"), Err(Error::NotListed { .. })));
+
+    // A search releases the endpoints that it found to be wrong, and the next one needs them at once.
+    for _ in 0..RIG.scaled(48) {
+        let client = RIG.bind(1, &options);
+        let host: Address = format!("{}://{}", RIG.scheme, RIG.hosts[0]).parse().unwrap();
+        let missing = client.connect(host.clone().with_name("d").unwrap());
+        assert!(matches!(missing, Err(Error::NotListed { .. })), "{missing:?}");
+        let stream = client.connect(host.with_name("c").unwrap()).unwrap();
+        assert_joined(&stream, &listeners[2].accept().unwrap().0);
+    }
 }

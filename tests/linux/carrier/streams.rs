@@ -6,8 +6,8 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use sheetbend::{Attributes, Error, Failure, Options, Reliability, Settings, Stream};
+use sheetbend_tests::conformance::{self, SCENARIOS, Sizes};
 use sheetbend_tests::pattern;
-use sheetbend_tests::scenarios::{self, SCENARIOS, Sizes};
 
 use super::RIG;
 use crate::rig::{both, connect, eventually};
@@ -30,7 +30,7 @@ impl Write for End {
     }
 }
 
-impl scenarios::Stream for End {
+impl conformance::Stream for End {
     fn split(&mut self, writer: &(dyn Fn(&mut dyn Write) + Sync), reader: &dyn Fn(&mut dyn Read)) {
         both(|| writer(&mut &self.0), || reader(&mut &self.0));
     }

@@ -5,7 +5,7 @@ mod turns;
 
 use sheetbend_core::socket::Settings;
 use sheetbend_sim::{Link, connect_streams};
-use sheetbend_tests::scenarios::{SCENARIOS, Sizes};
+use sheetbend_tests::conformance::{SCENARIOS, Sizes};
 use sheetbend_tests::{scene, small};
 
 use self::carriers::Frames;

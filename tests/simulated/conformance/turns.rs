@@ -10,7 +10,7 @@ use std::sync::mpsc::{Sender, channel};
 use std::thread;
 
 use sheetbend_core::Error;
-use sheetbend_tests::scenarios::{Scenario, Sizes, Stream};
+use sheetbend_tests::conformance::{Scenario, Sizes, Stream};
 
 use super::carriers::{Call, Carrier};
 

@@ -9,7 +9,7 @@ use sheetbend_core::{
 use sheetbend_sim::{Link, NodeId};
 
 pub use self::forger::{Forger, request, terms};
-use crate::{Choices, Scene, Watch, compare_paths, name, scene, seconds, small};
+use crate::{Choices, Scene, Watch, assert_repeatable, name, scene, seconds, small};
 
 /// The application of the endpoint under attack.
 struct Victim {
@@ -25,9 +25,9 @@ pub fn run(choices: Choices<'_>) {
     play(choices, true, &mut |_, _| {});
 }
 
-/// Plays them with and without the express paths. After each step, the states must be the same.
+/// Plays them twice. After each step, the states must be the same.
 pub fn run_twice(Choices(bytes): Choices<'_>) {
-    compare_paths(|express, watch| play(Choices(bytes), express, watch));
+    assert_repeatable(|express, watch| play(Choices(bytes), express, watch));
 }
 
 fn play(mut choices: Choices<'_>, express: bool, watch: Watch<'_>) {

@@ -12,7 +12,7 @@ use sheetbend_sim::{Link, NodeId, Simulation, simulate};
 
 use self::mail::Mail;
 use self::streams::Streams;
-use crate::{Choices, Watch, compare_paths, name, seconds};
+use crate::{Choices, Watch, assert_repeatable, name, seconds};
 
 /// The endpoints, and whether anything has been done that may cost them their peer.
 struct World<'s, 'a> {
@@ -32,9 +32,9 @@ pub fn run(choices: Choices<'_>) {
     play(choices, true, &mut |_, _| {});
 }
 
-/// Plays it with and without the express paths. After each step, the states must be the same.
+/// Plays it twice. After each step, the states must be the same.
 pub fn run_twice(Choices(bytes): Choices<'_>) {
-    compare_paths(|express, watch| play(Choices(bytes), express, watch));
+    assert_repeatable(|express, watch| play(Choices(bytes), express, watch));
 }
 
 fn play(mut choices: Choices<'_>, express: bool, watch: Watch<'_>) {
@@ -107,7 +107,7 @@ impl Run<'_, '_> {
         }
     }
 
-    /// Short questions and answers, as the express paths expect. Single calls seldom add up to them.
+    /// Short questions and answers. Single calls seldom add up to them.
     fn converse(&mut self, first: usize, choices: &mut Choices<'_>) {
         let Some(account) = self.streams.pick_account(choices) else { return };
         let (length, pause) = (1 + choices.below(99), choices.pick(&[30, 100, 1000]));

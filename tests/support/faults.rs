@@ -9,7 +9,7 @@ use sheetbend_sim::Verdict;
 use crate::{Scene, scene, seconds};
 
 /// A loss, and delays and copies that land within the exchange, after it, and after its close.
-pub const MISHAPS: [Verdict; 7] = [
+pub const FAULTS: [Verdict; 7] = [
     Verdict::Drop,
     Verdict::Delay(Duration::from_micros(60)),
     Verdict::Delay(Duration::from_millis(3)),
@@ -19,8 +19,8 @@ pub const MISHAPS: [Verdict; 7] = [
     Verdict::Repeat(seconds(5)),
 ];
 
-/// Runs `script` once for each of [`MISHAPS`] and each datagram of its first second.
-pub fn befall_each(seed: u64, script: impl Fn(&mut Scene<'_, '_>)) {
+/// Runs `script` once for each of [`FAULTS`] and each datagram of its first second.
+pub fn fault_each(seed: u64, script: impl Fn(&mut Scene<'_, '_>)) {
     let run = |victim: Option<(usize, Verdict)>| {
         let sent = Rc::new(Cell::new(0));
         let count = sent.clone();
@@ -37,7 +37,7 @@ pub fn befall_each(seed: u64, script: impl Fn(&mut Scene<'_, '_>)) {
     let datagrams = run(None);
     assert!(datagrams > 0, "the script sends nothing");
     for number in 0..datagrams {
-        for verdict in MISHAPS {
+        for verdict in FAULTS {
             println!("datagram {number}: {verdict:?}");
             run(Some((number, verdict)));
         }

@@ -1,4 +1,4 @@
-//! Holds the express paths to the general ones.
+//! Holds a simulated run to its seed, which is what lets a failure be replayed.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
@@ -7,10 +7,10 @@ use sheetbend_sim::{NodeId, Simulation};
 /// Called after each step of a play, with the nodes to compare.
 pub type Watch<'w> = &'w mut dyn FnMut(&mut Simulation<'_>, &[NodeId]);
 
-/// Runs `play` with `Config::express` off and then on. At each step, the nodes' states, their
-/// counters and the datagrams sent must be the same.
-pub fn compare_paths(play: impl Fn(bool, Watch<'_>)) {
-    let [general, express] = [false, true].map(|express| {
+/// Runs `play` twice, and gives it the value for `Config::express`, which must change nothing. At
+/// each step, the nodes' states, their counters and the datagrams sent must be the same.
+pub fn assert_repeatable(play: impl Fn(bool, Watch<'_>)) {
+    let [first, second] = [false, true].map(|express| {
         let (mut steps, mut seen) = (Vec::new(), 0);
         play(express, &mut |sim, nodes| {
             sim.start_capture();
@@ -26,7 +26,7 @@ pub fn compare_paths(play: impl Fn(bool, Watch<'_>)) {
         });
         steps
     });
-    assert!(!general.is_empty(), "the play watches no step");
-    let differs = (0..general.len().max(express.len())).find(|&n| general.get(n) != express.get(n));
-    assert_eq!(differs, None, "the step at which the paths differ");
+    assert!(!first.is_empty(), "the play watches no step");
+    let differs = (0..first.len().max(second.len())).find(|&n| first.get(n) != second.get(n));
+    assert_eq!(differs, None, "the step at which the runs differ");
 }

@@ -1,11 +1,12 @@
-//! Each guard of the express paths: a round trip that would take them, but for one or two things.
+//! The commonest exchange, with one or two things out of the ordinary. None may break an invariant
+//! of the core, leak a frame, or give a different result when it is played again.
 
 use sheetbend_core::socket::Settings;
 use sheetbend_core::wire::{HEADER_SIZE, Header, Kind};
-use sheetbend_core::{Address, ConnectionId, Duration, PeerId};
+use sheetbend_core::{Address, ConnectionId, Duration, Filter, PeerId};
 use sheetbend_sim::{Link, NodeId};
 use sheetbend_tests::intruder::Forger;
-use sheetbend_tests::{Scene, compare_paths, scene, small};
+use sheetbend_tests::{Scene, assert_repeatable, scene, small};
 use zerocopy::IntoBytes;
 
 const FRAME: usize = 100;
@@ -102,7 +103,7 @@ impl Stage<'_, '_, '_> {
         self.forger.send(self.s, header, &[7; 2 * FRAME][..length]);
     }
 
-    /// A call may fail after an earlier prelude, but must then fail on both paths.
+    /// A call may fail after an earlier prelude, but must then fail in both runs.
     fn write(&mut self, id: ConnectionId, length: usize) {
         let _ = self.s[self.node].write(id, &[1; WINDOW * FRAME][..length]);
         let _ = self.s[self.node].flush(id);
@@ -166,7 +167,7 @@ impl Stage<'_, '_, '_> {
 /// After `preludes`, the endpoint receives, reads, writes and sends, starting at step `first`.
 fn round_trip(preludes: &[Prelude], twist: Twist, first: usize) {
     println!("{preludes:?}, {twist:?}, from step {first}");
-    compare_paths(|express, watch| {
+    assert_repeatable(|express, watch| {
         scene(1, |s| {
             let mut config = small();
             config.stream = Settings::new(FRAME as u32, WINDOW as u16, CREDIT_BATCH as u16);
@@ -188,19 +189,22 @@ fn round_trip(preludes: &[Prelude], twist: Twist, first: usize) {
                 }
                 watch(stage.s, &[node]);
             }
+            [stream, other].into_iter().for_each(|id| s[node].abort(id));
+            while s[node].receive(Filter::ANY, &mut [0; 256]).is_ok() {}
+            s.assert_idle(&[node]);
         });
     });
 }
 
 #[test]
-fn any_two_things_before_a_round_trip_leave_both_paths_alike() {
+fn any_two_things_before_a_round_trip_break_nothing() {
     for (earlier, later) in PRELUDES.into_iter().flat_map(|it| PRELUDES.map(|later| (it, later))) {
         (0..5).for_each(|first| round_trip(&[earlier, later], SOUND, first));
     }
 }
 
 #[test]
-fn any_change_to_an_expected_frame_leaves_both_paths_alike() {
+fn any_change_to_an_expected_frame_breaks_nothing() {
     let bytes = (0..HEADER_SIZE).flat_map(|at| [1, 2, 255].map(|change| Twist::Header(at, change)));
     for twist in bytes.chain([0, FRAME, FRAME + 1].map(Twist::Length)).chain([Twist::Source]) {
         round_trip(&[], twist, 0);
