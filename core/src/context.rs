@@ -4,7 +4,7 @@ use core::hash::{Hash, Hasher};
 
 use zerocopy::FromZeros;
 
-use crate::base::config::{Config, ConfigError};
+use crate::base::config::Config;
 use crate::base::counters::{Counters, Discard};
 use crate::base::index::{PeerIndex, TableIndex};
 use crate::base::time::Instant;
@@ -28,16 +28,11 @@ impl<M> Context<'_, M> {
 }
 
 impl<'a, M: Memory> Context<'a, M> {
-    pub(crate) fn new(
-        config: &Config,
-        arena: &mut Arena<'a>,
-        frames: Share,
-        buffers: M,
-    ) -> Result<Self, ConfigError> {
-        let pool = Pool::new(arena, frames, buffers, config.mtu)?;
+    pub(crate) fn new(config: &Config, arena: &mut Arena<'a>, frames: Share, buffers: M) -> Self {
+        let pool = Pool::new(arena, frames, buffers, config.mtu);
         let by_peer = arena.slice(counted_peers(config));
         let counters = Statistics { total: Counters::default(), by_peer };
-        Ok(Self { now: Instant::ZERO, pool, counters, config: *config })
+        Self { now: Instant::ZERO, pool, counters, config: *config }
     }
 
     /// The latest time seen. It never goes back, whatever the caller's clock does.
@@ -46,7 +41,8 @@ impl<'a, M: Memory> Context<'a, M> {
         self.now
     }
 
-    #[inline]
+    #[cfg_attr(feature = "express", inline)]
+    #[cfg_attr(not(feature = "express"), inline(never))]
     pub(crate) fn advance(&mut self, now: Instant) {
         self.now = self.now.max(now);
     }

@@ -233,6 +233,8 @@ fn a_stream_on_a_queue_pair_defers_its_flush_in_the_same_way() {
             pair[0].flush_soon();
             while pair.step() {}
         }
+        // A commit that is refused leaves the flush in place.
+        assert_eq!(pair[0].commit(1000), Err(Error::WrongState));
         let read = |_| {
             while pair.step() {}
             pair[1].read(&mut [0; 1000]).unwrap_or(0)

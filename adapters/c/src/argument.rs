@@ -103,7 +103,7 @@ impl<T> Out<T> {
     }
 }
 
-/// The same, for a struct of the caller's size.
+/// Where to put a result whose struct has the size that the caller was compiled with.
 pub(crate) struct VersionedOut<T>(NonNull<T>, usize);
 
 /// # Safety

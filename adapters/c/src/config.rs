@@ -173,7 +173,11 @@ pub unsafe extern "C" fn sheetbend_endpoint_init(
             tables: arena.table(config.table_bytes(), 0)?,
             buffers: arena.region(config.buffer_bytes())?,
         };
-        endpoint.set(arena.seal(Endpoint::new(&config, seed, storage)?))
+        // A `?` would move the endpoint once more, and so need more stack.
+        match Endpoint::new(&config, seed, storage) {
+            Ok(made) => endpoint.set(arena.seal(made)),
+            Err(error) => Err(error.into()),
+        }
     })
 }
 

@@ -72,8 +72,13 @@ impl<K: Kind> Arena<K> {
 
     pub(crate) fn seal(self, inner: K::Inner) -> *mut K {
         let seal = self.object.addr().get() ^ K::SEAL;
-        // SAFETY: `new` set this aligned span aside for the object.
-        unsafe { self.object.write(Sealed { seal, inner }) };
+        let object = self.object.as_ptr();
+        // SAFETY: `new` set this aligned span aside for the object. It is written field by field,
+        // so that no second copy of it takes the stack.
+        unsafe {
+            (&raw mut (*object).inner).write(inner);
+            (&raw mut (*object).seal).write(seal);
+        }
         self.object.cast().as_ptr()
     }
 }

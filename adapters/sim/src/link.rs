@@ -42,46 +42,46 @@ impl Link {
         mtu: usize::MAX,
     };
 
-    /// The same with 20% loss, 5% duplicates and 20% reordering.
+    /// [`Self::DATACENTRE`] with 20% loss, 5% duplicates and 20% reordering.
     pub const HOSTILE: Self =
         Self { loss: 0.2, duplication: 0.05, reordering: 0.2, ..Self::DATACENTRE };
 
-    /// The same with another [`rate`](Self::rate).
+    /// This link with another [`rate`](Self::rate).
     pub const fn with_rate(self, rate: u64) -> Self {
         Self { rate, ..self }
     }
 
-    /// The same with another [`queue`](Self::queue).
+    /// This link with another [`queue`](Self::queue).
     pub const fn with_queue(self, queue: usize) -> Self {
         Self { queue, ..self }
     }
 
-    /// The same with another [`delay`](Self::delay).
+    /// This link with another [`delay`](Self::delay).
     pub const fn with_delay(self, delay: Duration) -> Self {
         Self { delay, ..self }
     }
 
-    /// The same with another [`loss`](Self::loss).
+    /// This link with another [`loss`](Self::loss).
     pub const fn with_loss(self, loss: f64) -> Self {
         Self { loss, ..self }
     }
 
-    /// The same with another [`duplication`](Self::duplication).
+    /// This link with another [`duplication`](Self::duplication).
     pub const fn with_duplication(self, duplication: f64) -> Self {
         Self { duplication, ..self }
     }
 
-    /// The same with another [`reordering`](Self::reordering).
+    /// This link with another [`reordering`](Self::reordering).
     pub const fn with_reordering(self, reordering: f64) -> Self {
         Self { reordering, ..self }
     }
 
-    /// The same with another [`jitter`](Self::jitter).
+    /// This link with another [`jitter`](Self::jitter).
     pub const fn with_jitter(self, jitter: Duration) -> Self {
         Self { jitter, ..self }
     }
 
-    /// The same with another [`mtu`](Self::mtu).
+    /// This link with another [`mtu`](Self::mtu).
     pub const fn with_mtu(self, mtu: usize) -> Self {
         Self { mtu, ..self }
     }

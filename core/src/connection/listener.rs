@@ -12,7 +12,7 @@ use crate::base::handle::{ConnectionId, ListenerId};
 use crate::base::index::{ListenerIndex, StreamIndex};
 use crate::storage::arena::Arena;
 use crate::storage::chains::Chains;
-use crate::storage::table::Table;
+use crate::storage::table::ZeroedTable;
 use crate::stream::Streams;
 use crate::wire::Text;
 
@@ -45,7 +45,7 @@ struct Listener {
 
 #[derive(Hash)]
 pub(super) struct Listeners<'a> {
-    slots: Table<'a, ListenerIndex, Listener>,
+    slots: ZeroedTable<'a, ListenerIndex, Listener>,
     /// Each listener's accept queue, oldest first.
     queues: Chains<'a, ListenerIndex, StreamIndex>,
 }
@@ -53,14 +53,14 @@ pub(super) struct Listeners<'a> {
 impl<'a> Listeners<'a> {
     pub(super) const fn size(config: &Config) -> u64 {
         let listeners = config.listeners as u64;
-        Arena::table_size::<Listener>(listeners)
+        Arena::zeroed_size::<Listener>(listeners)
             + Chains::<ListenerIndex, StreamIndex>::size(listeners, Streams::slot_count(config))
     }
 
     pub(super) fn new(config: &Config, arena: &mut Arena<'a>) -> Result<Self, ConfigError> {
         Ok(Self {
             slots: arena.zeroed(config.listeners)?,
-            queues: Chains::new(arena, config.listeners, Streams::slot_count(config) as u32)?,
+            queues: Chains::new(arena, config.listeners, Streams::slot_count(config) as u32),
         })
     }
 

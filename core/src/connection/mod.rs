@@ -27,14 +27,14 @@ use crate::base::handle::{ConnectionId, ListenerId};
 use crate::base::index::StreamIndex;
 use crate::storage::arena::Arena;
 use crate::storage::pool::Share;
-use crate::storage::table::Table;
+use crate::storage::table::ZeroedTable;
 use crate::stream::{Purpose, Streams};
 
 /// The connection layer.
 #[derive(Hash)]
 pub(crate) struct Connections<'a> {
     /// A record means something only while its stream's purpose is [`Purpose::Connection`].
-    records: Table<'a, StreamIndex, Connection>,
+    records: ZeroedTable<'a, StreamIndex, Connection>,
     listeners: Listeners<'a>,
     replies: Replies<'a>,
 }
@@ -42,7 +42,7 @@ pub(crate) struct Connections<'a> {
 impl<'a> Connections<'a> {
     /// The bytes of tables that the layer takes.
     pub(crate) const fn table_size(config: &Config) -> u64 {
-        Arena::table_size::<Connection>(Streams::slot_count(config))
+        Arena::zeroed_size::<Connection>(Streams::slot_count(config))
             + Listeners::size(config)
             + Replies::size(config)
     }
@@ -56,7 +56,7 @@ impl<'a> Connections<'a> {
         Ok(Self {
             records: arena.zeroed(Streams::slot_count(config) as u32)?,
             listeners: Listeners::new(config, arena)?,
-            replies: Replies::new(config, arena)?,
+            replies: Replies::new(config, arena),
         })
     }
 

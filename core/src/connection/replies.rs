@@ -1,7 +1,7 @@
 //! The budget for answers that belong to no connection: refusals, and disconnections of strays.
 
 use super::Connections;
-use crate::base::config::{Config, ConfigError};
+use crate::base::config::Config;
 use crate::base::counters::Discard;
 use crate::base::index::PeerIndex;
 use crate::peer::{Intake, Outbound, PeerMut};
@@ -22,20 +22,21 @@ pub(super) struct Replies<'a> {
 impl<'a> Replies<'a> {
     /// How many can be queued in all.
     ///
-    /// Two ends that both put requests off would wait for each other, since their refusals are queued
-    /// behind their own requests. So there is room for more than a peer of the same size can ask for.
+    /// An end that has no room to refuse a `REQUEST` leaves it unacknowledged. If both ends did, each
+    /// one's refusals would be stuck behind its own requests, and neither would get room back. So
+    /// there is room for more refusals than a peer of the same size can have requests.
     pub(super) const fn capacity(config: &Config) -> u32 {
         config.streams.saturating_mul(4).saturating_add(config.reorder_buffers).saturating_add(8)
     }
 
     pub(super) const fn size(config: &Config) -> u64 {
-        Arena::table_size::<u16>(config.peers as u64)
+        Arena::size::<u16>(config.peers as u64)
     }
 
-    pub(super) fn new(config: &Config, arena: &mut Arena<'a>) -> Result<Self, ConfigError> {
+    pub(super) fn new(config: &Config, arena: &mut Arena<'a>) -> Self {
         let free = Self::capacity(config);
         let share = u16::try_from(free / 2).unwrap_or(u16::MAX);
-        Ok(Self { queued: arena.filled(config.peers, 0)?, free, share })
+        Self { queued: arena.filled(config.peers, 0), free, share }
     }
 
     /// Queues a reply. If other peers have drawn all that there is room for, this one goes without,

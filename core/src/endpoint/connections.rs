@@ -30,7 +30,8 @@ impl<M: Memory> Endpoint<'_, M> {
 
 /// Connections.
 impl<M: Memory> Endpoint<'_, M> {
-    /// Starts an attempt. It ends, by its deadline, as connected or failed.
+    /// Starts an attempt. It ends, by its deadline, as connected or failed. If a peer at its address
+    /// is being released, it waits for that to end, and then dials anew.
     pub fn connect(&mut self, now: Instant, attempt: &Attempt) -> Result<ConnectionId, Error> {
         self.lower.context.advance(now);
         self.connections.connect(&mut self.lower, attempt)

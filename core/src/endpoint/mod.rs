@@ -34,6 +34,7 @@ use crate::peer::alias::Aliases;
 use crate::peer::{Peers, Transmit};
 use crate::storage::arena::Arena;
 use crate::storage::memory::Memory;
+use crate::storage::slots::Slots;
 use crate::stream::{Lower, Streams};
 
 /// The most timers that one call serves.
@@ -83,16 +84,19 @@ impl<'a, M: Memory> Endpoint<'a, M> {
         storage: Storage<'a, M>,
     ) -> Result<Self, ConfigError> {
         config.validate()?;
-        let Storage { peers, connections, tables, buffers } = storage.cut_to(config)?;
+        let Storage { peers, connections: streams, tables, buffers } = storage.cut_to(config)?;
+        let peers = Slots::new(peers).ok_or(ConfigError::Capacity)?;
         let arena = &mut Arena::new(tables);
+        let connections = Connections::new(config, arena)?;
+        let messages = Messages::new(config, arena)?;
         Ok(Self {
             lower: Lower {
-                context: Context::new(config, arena, config.frames(), buffers)?,
-                peers: Peers::new(config, &seed, peers, arena)?,
-                streams: Streams::new(config, connections, arena)?,
+                context: Context::new(config, arena, config.frames(), buffers),
+                peers: Peers::new(config, &seed, peers, arena),
+                streams: Streams::new(config, streams, arena),
             },
-            connections: Connections::new(config, arena)?,
-            messages: Messages::new(config, arena)?,
+            connections,
+            messages,
             aliases: Aliases::new(arena, config.aliases),
         })
     }

@@ -1,10 +1,11 @@
 //! Carries packets up through the layers, and news from one layer to the others.
 //!
-//! A new kind of frame gets an arm in `deliver`, and one in `route_acked` if its sender must hear
-//! that it has arrived. A new kind of packet between strangers gets an arm in `route_unknown_source`.
+//! A new kind of frame gets an arm in `deliver` or `route_signal`, and one in `route_acked`. A new
+//! kind of packet between strangers gets an arm in `route_unknown_source`.
 
 use super::Endpoint;
 use crate::base::address::Address;
+use crate::base::broken_invariant;
 use crate::base::cause::{Departure, Failure, Violation};
 use crate::base::counters::Discard;
 use crate::base::index::{PeerIndex, StreamIndex};
@@ -89,6 +90,7 @@ impl<M: Memory> Endpoint<'_, M> {
     }
 
     #[cold]
+    #[inline(never)]
     fn escalate(
         &mut self,
         peer: PeerIndex,
@@ -160,6 +162,7 @@ impl<M: Memory> Endpoint<'_, M> {
 
     /// Takes a datagram that is not from a live peer.
     #[cold]
+    #[inline(never)]
     fn route_unknown_source(&mut self, from: &Address, datagram: &[u8]) -> Option<Staged> {
         let (peers, context) = (&mut self.lower.peers, &mut self.lower.context);
         context.counters.total.receive(datagram.len());
@@ -264,8 +267,17 @@ fn route_acked<M: Memory>(
         match frames.kind {
             Kind::MESSAGES => messages.handle_acked(peer, frames),
             Kind::END => has_ended = true,
-            _ if frames.owner == Owner::NOBODY => connections.handle_reply_acked(peer.index()),
-            _ => streams.handle_acked(peer, frames),
+            Kind::REFUSE | Kind::DISCONNECT if frames.owner == Owner::NOBODY => {
+                connections.handle_reply_acked(peer.index());
+            }
+            Kind::STREAM
+            | Kind::REQUEST
+            | Kind::ACCEPT
+            | Kind::REFUSE
+            | Kind::CONFIRM
+            | Kind::WITHDRAW
+            | Kind::DISCONNECT => streams.handle_acked(peer, frames),
+            _ => broken_invariant("no layer takes the acknowledgement of this kind of frame"),
         }
     }
     has_ended

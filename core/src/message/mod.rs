@@ -34,7 +34,7 @@ use crate::base::index::{PeerIndex, StreamIndex};
 use crate::storage::arena::Arena;
 use crate::storage::pool::Share;
 use crate::storage::queue::Queue;
-use crate::storage::table::Table;
+use crate::storage::table::{Table, ZeroedTable};
 use crate::stream::{Lower, Purpose, Streams};
 
 /// The message layer.
@@ -42,7 +42,7 @@ use crate::stream::{Lower, Purpose, Streams};
 pub(crate) struct Messages<'a> {
     mailboxes: Table<'a, PeerIndex, Mailbox>,
     /// An entry means something only while its stream carries a large message.
-    transfers: Table<'a, StreamIndex, Transfer>,
+    transfers: ZeroedTable<'a, StreamIndex, Transfer>,
     /// Every peer with unreceived messages, and some that had them. Receives from any take turns.
     occupied: Queue<'a, PeerIndex>,
     /// The peers whose messages, credit or acknowledgements the application should look at.
@@ -56,8 +56,8 @@ pub(crate) struct Messages<'a> {
 impl<'a> Messages<'a> {
     /// The bytes of tables that the layer takes.
     pub(crate) const fn table_size(config: &Config) -> u64 {
-        Arena::table_size::<Mailbox>(config.peers as u64)
-            + Arena::table_size::<Transfer>(Streams::slot_count(config))
+        Arena::size::<Mailbox>(config.peers as u64)
+            + Arena::zeroed_size::<Transfer>(Streams::slot_count(config))
             + 4 * Queue::<PeerIndex>::size(config.peers as u64)
     }
 
@@ -69,12 +69,12 @@ impl<'a> Messages<'a> {
 
     pub(crate) fn new(config: &Config, arena: &mut Arena<'a>) -> Result<Self, ConfigError> {
         Ok(Self {
-            mailboxes: arena.filled(config.peers, Mailbox::EMPTY)?,
+            mailboxes: arena.filled(config.peers, Mailbox::EMPTY),
             transfers: arena.zeroed(Streams::slot_count(config) as u32)?,
-            occupied: Queue::new(arena, config.peers)?,
-            eventful: Queue::new(arena, config.peers)?,
-            blocked_sends: Queue::new(arena, config.peers)?,
-            blocked_receives: Queue::new(arena, config.peers)?,
+            occupied: Queue::new(arena, config.peers),
+            eventful: Queue::new(arena, config.peers),
+            blocked_sends: Queue::new(arena, config.peers),
+            blocked_receives: Queue::new(arena, config.peers),
         })
     }
 

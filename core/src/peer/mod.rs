@@ -56,21 +56,21 @@ use self::packet::Outbox;
 use self::table::AddressIndex;
 use self::timing::Timing;
 use crate::base::cause::Departure;
-use crate::base::config::{Config, ConfigError};
+use crate::base::config::Config;
 use crate::base::error::Error;
 use crate::base::handle::PeerId;
-use crate::base::index::PeerIndex;
+use crate::base::index::{PeerIndex, TableIndex};
 use crate::base::time::{Duration, Instant};
 use crate::context::Context;
 use crate::storage::arena::Arena;
 use crate::storage::pool::Share;
 use crate::storage::queue::Queue;
-use crate::storage::table::Table;
+use crate::storage::slots::Slots;
 use crate::storage::timers::Timers;
 
 /// The peer layer.
 pub(crate) struct Peers<'a> {
-    slots: Table<'a, PeerIndex, PeerSlot, PeerSlot>,
+    slots: Slots<'a, PeerIndex, PeerSlot>,
     common: Common<'a>,
     identity: Identity,
     by_address: AddressIndex<'a>,
@@ -93,7 +93,7 @@ struct Common<'a> {
     /// The peers with a [`PeerEvent`] to report.
     eventful: Queue<'a, PeerIndex>,
     reorder: ReorderBudget,
-    outbox: Outbox,
+    outbox: Outbox<'a>,
 }
 
 /// One peer, borrowed with all that it needs for one packet or one call.
@@ -117,6 +117,7 @@ impl<'a> Peers<'a> {
     pub(crate) const fn table_size(config: &Config) -> u64 {
         let peers = config.peers as u64;
         AddressIndex::size(peers)
+            + Arena::size::<u8>(Outbox::SIZE as u64)
             + Timers::<PeerIndex>::size(peers)
             + 5 * Queue::<PeerIndex>::size(peers)
     }
@@ -129,30 +130,31 @@ impl<'a> Peers<'a> {
     pub(crate) fn new(
         config: &Config,
         seed: &[u8; 16],
-        slots: &'a mut [PeerSlot],
+        mut slots: Slots<'a, PeerIndex, PeerSlot>,
         arena: &mut Arena<'a>,
-    ) -> Result<Self, ConfigError> {
-        slots.fill(PeerSlot::EMPTY);
-        let slots = Table::new(slots, PeerSlot::EMPTY);
-        let mut free = Queue::new(arena, config.peers)?;
-        slots.indices().for_each(|index| free.push(index));
-        Ok(Self {
+    ) -> Self {
+        let mut free = Queue::new(arena, config.peers);
+        for index in (0..config.peers).map(PeerIndex::new) {
+            slots[index] = PeerSlot::EMPTY;
+            free.push(index);
+        }
+        Self {
             slots,
             common: Common {
                 timing: Timing::new(config),
-                timers: Timers::new(arena, config.peers)?,
-                ready: Queue::new(arena, config.peers)?,
-                eventful: Queue::new(arena, config.peers)?,
+                timers: Timers::new(arena, config.peers),
+                ready: Queue::new(arena, config.peers),
+                eventful: Queue::new(arena, config.peers),
                 reorder: ReorderBudget::new(config.reorder_buffers),
-                outbox: Outbox::EMPTY,
+                outbox: Outbox::new(arena),
             },
             identity: Identity::new(seed),
-            by_address: AddressIndex::new(arena, config.peers)?,
+            by_address: AddressIndex::new(arena, config.peers),
             free,
             live: 0,
-            unconfirmed: Queue::new(arena, config.peers)?,
-            departed: Queue::new(arena, config.peers)?,
-        })
+            unconfirmed: Queue::new(arena, config.peers),
+            departed: Queue::new(arena, config.peers),
+        }
     }
 
     /// The random number of this start of the endpoint.
@@ -175,7 +177,8 @@ impl<'a> Peers<'a> {
         &self.slots[index]
     }
 
-    #[inline]
+    #[cfg_attr(feature = "express", inline)]
+    #[cfg_attr(not(feature = "express"), inline(never))]
     pub(crate) fn view<'p, M>(
         &'p mut self,
         context: &'p mut Context<'a, M>,

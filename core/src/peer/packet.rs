@@ -1,7 +1,7 @@
 //! Builds and opens every packet between established peers.
 //!
-//! No other module reads or writes a [`Header`], or knows how much of a datagram it takes. So
-//! whatever is to be added to each packet, such as a counter and a tag, is added here alone.
+//! No other module reads or writes a field of a [`Header`]. The pool only keeps room for one in
+//! each buffer. So whatever is to be added to each packet, such as a counter and a tag, goes here.
 
 use core::num::NonZeroUsize;
 
@@ -14,6 +14,7 @@ use crate::base::bytes::copy;
 use crate::base::counters::Discard;
 use crate::base::index::{PeerIndex, TableIndex};
 use crate::base::time::{Duration, Instant, Ticks, Timestamp};
+use crate::storage::arena::Arena;
 use crate::storage::frame::Frame;
 use crate::wire::sequence::{PacketNumber, Sequence};
 use crate::wire::{HEADER_SIZE, Header, Kind, MAX_RANGES, Range, Route, elements, split};
@@ -215,7 +216,7 @@ impl Builder {
 }
 
 /// Holds the last packet that was built outside the pool: one that has no buffer of its own.
-pub(super) struct Outbox([u8; HEADER_SIZE + MAX_RANGES * size_of::<Range>()]);
+pub(super) struct Outbox<'a>(&'a mut [u8]);
 
 /// Stands for the packet in the [`Outbox`], until the next one is put there.
 #[derive(Clone, Copy)]
@@ -230,15 +231,20 @@ impl Staged {
     }
 }
 
-impl Outbox {
-    pub(super) const EMPTY: Self = Self([0; _]);
+impl<'a> Outbox<'a> {
+    /// The bytes of tables that it takes: those of the longest `ACK`.
+    pub(super) const SIZE: u32 = (HEADER_SIZE + MAX_RANGES * size_of::<Range>()) as u32;
+
+    pub(super) fn new(arena: &mut Arena<'a>) -> Self {
+        Self(arena.slice(Self::SIZE))
+    }
 
     pub(super) fn stage(&mut self, packet: &(impl IntoBytes + Immutable)) -> Staged {
-        Staged::of(copy(&mut self.0, packet.as_bytes()))
+        Staged::of(copy(self.0, packet.as_bytes()))
     }
 
     pub(super) fn stage_ack(&mut self, header: &Header, ranges: &[Range]) -> Staged {
-        copy(&mut self.0, header.as_bytes());
+        copy(self.0, header.as_bytes());
         let room = self.0.get_mut(HEADER_SIZE..).unwrap_or_default();
         Staged::of(HEADER_SIZE + copy(room, ranges.as_bytes()))
     }

@@ -8,7 +8,6 @@ use super::send::Outbound;
 use super::slot::PeerSlot;
 use crate::base::address::Address;
 use crate::base::cause::Departure;
-use crate::base::config::ConfigError;
 use crate::base::error::Error;
 use crate::base::index::{BucketIndex, PeerIndex, TableIndex};
 use crate::base::time::Instant;
@@ -45,15 +44,12 @@ impl<'a> AddressIndex<'a> {
 
     pub(super) const fn size(peers: u64) -> u64 {
         let buckets = Self::buckets(peers);
-        Chains::<BucketIndex, PeerIndex>::size(buckets, peers) + Arena::table_size::<u32>(buckets)
+        Chains::<BucketIndex, PeerIndex>::size(buckets, peers) + Arena::size::<u32>(buckets)
     }
 
-    pub(super) fn new(arena: &mut Arena<'a>, peers: u32) -> Result<Self, ConfigError> {
+    pub(super) fn new(arena: &mut Arena<'a>, peers: u32) -> Self {
         let buckets = Self::buckets(peers.into()) as u32;
-        Ok(Self {
-            peers: Chains::new(arena, buckets, peers)?,
-            admissions: arena.filled(buckets, 0)?,
-        })
+        Self { peers: Chains::new(arena, buckets, peers), admissions: arena.filled(buckets, 0) }
     }
 
     pub(super) fn admissions(&self, hash: u64) -> u32 {

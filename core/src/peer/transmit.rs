@@ -50,7 +50,7 @@ impl<'e, M> Transmit<'e, M> {
         to: Address,
         burst: Burst,
         pool: &'e Pool<'e, M>,
-        outbox: &'e Outbox,
+        outbox: &'e Outbox<'_>,
     ) -> Self {
         let Burst { first, staged, datagrams, traffic_class } = burst;
         let staged = staged.map_or(&[][..], |staged| outbox.packet(staged));

@@ -345,7 +345,8 @@ impl<'a, M: Memory> QueuePairStream<'a, M> {
 
     /// Adds the first `length` reserved bytes to the stream. A buffer leaves when it is full.
     pub fn commit(&mut self, length: usize) -> Result<(), Error> {
-        if length > self.reserve()?.len() {
+        self.poll_writable()?;
+        if length > (self.frame_size - self.open_length) as usize {
             return Err(Error::WrongState);
         }
         self.add(length);

@@ -82,7 +82,7 @@ pub struct RdmaScheduler {
     offset: u64,
     /// Requests that hold a slot of the send queue.
     in_flight: u32,
-    /// Those of them that no posted request will report yet.
+    /// How many of those were posted after the last one that asks for a completion.
     unsignalled: u32,
 }
 

@@ -27,7 +27,7 @@ pub struct Socket {
     credits: u16,
     /// Sends of data that hold a slot and a buffer. A credit can return before its completion.
     posted_data: u16,
-    /// Those of them that no posted send will report yet.
+    /// How many of those were posted after the last one that asks for a completion.
     unsignalled: u16,
     /// Sends without data that hold a slot.
     posted_controls: u8,

@@ -2,7 +2,7 @@
 
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, TryFromBytes};
 
-use super::table::Table;
+use super::table::{Table, ZeroedTable};
 use crate::base::broken_invariant;
 use crate::base::config::ConfigError;
 use crate::base::index::TableIndex;
@@ -19,13 +19,13 @@ impl<'a> Arena<'a> {
         Self(bytes.get_mut(skipped..).unwrap_or_default())
     }
 
-    /// The bytes that a [slice](Self::slice) of `count` entries takes.
+    /// The bytes that a slice or a [`Table`] of `count` entries takes.
     pub(crate) const fn size<T>(count: u64) -> u64 {
         (count * size_of::<T>() as u64).next_multiple_of(Self::ALIGNMENT as u64)
     }
 
-    /// The bytes that a [`Table`] of `count` entries takes, with its spare one.
-    pub(crate) const fn table_size<T>(count: u64) -> u64 {
+    /// The bytes that a [`ZeroedTable`] of `count` entries takes, with its spare one.
+    pub(crate) const fn zeroed_size<T>(count: u64) -> u64 {
         Self::size::<T>(count + 1)
     }
 
@@ -42,28 +42,30 @@ impl<'a> Arena<'a> {
         &mut self,
         count: u32,
         value: T,
-    ) -> Result<Table<'a, I, T>, ConfigError> {
-        let entries = self.slice(count + 1);
+    ) -> Table<'a, I, T> {
+        let entries = self.slice(count);
         entries.fill(value);
-        with_spare(entries)
+        Table::new(entries, value)
     }
 
     /// A table whose entries hold whatever the bytes held. Its user writes each before reading it.
     pub(crate) fn untouched<I: TableIndex, T: FromBytes + IntoBytes + Immutable>(
         &mut self,
         count: u32,
-    ) -> Result<Table<'a, I, T>, ConfigError> {
-        with_spare(self.slice(count + 1))
+    ) -> Table<'a, I, T> {
+        Table::new(self.slice(count), T::new_zeroed())
     }
 
     /// A table of zeros. Its entries may have flags and enums, which arbitrary bytes could not be.
     pub(crate) fn zeroed<I: TableIndex, T: FromZeros + IntoBytes + Immutable>(
         &mut self,
         count: u32,
-    ) -> Result<Table<'a, I, T>, ConfigError> {
+    ) -> Result<ZeroedTable<'a, I, T>, ConfigError> {
         let bytes = self.cut((count as usize + 1) * size_of::<T>());
         bytes.fill(0);
-        with_spare(<[T]>::try_mut_from_bytes(bytes).unwrap_or_default())
+        let entries = <[T]>::try_mut_from_bytes(bytes).unwrap_or_default();
+        let (spare, entries) = entries.split_last_mut().ok_or(ConfigError::Storage)?;
+        Ok(Table::new(entries, spare))
     }
 
     fn cut(&mut self, size: usize) -> &'a mut [u8] {
@@ -74,9 +76,4 @@ impl<'a> Arena<'a> {
         self.0 = rest.get_mut(size.wrapping_neg() % Self::ALIGNMENT..).unwrap_or_default();
         table
     }
-}
-
-fn with_spare<I: TableIndex, T>(entries: &mut [T]) -> Result<Table<'_, I, T>, ConfigError> {
-    let (spare, entries) = entries.split_last_mut().ok_or(ConfigError::Storage)?;
-    Ok(Table::new(entries, spare))
 }

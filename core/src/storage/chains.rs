@@ -2,7 +2,6 @@
 
 use super::arena::Arena;
 use super::table::Table;
-use crate::base::config::ConfigError;
 use crate::base::index::{Link, TableIndex};
 
 /// One list for each `L`, of items `I`. An item is in at most one list, and joins or leaves it in
@@ -18,15 +17,15 @@ pub(crate) struct Chains<'a, L, I> {
 
 impl<'a, L: TableIndex, I: TableIndex> Chains<'a, L, I> {
     pub(crate) const fn size(lists: u64, items: u64) -> u64 {
-        Arena::table_size::<Link<I>>(lists) + 2 * Arena::table_size::<Link<I>>(items)
+        Arena::size::<Link<I>>(lists) + 2 * Arena::size::<Link<I>>(items)
     }
 
-    pub(crate) fn new(arena: &mut Arena<'a>, lists: u32, items: u32) -> Result<Self, ConfigError> {
-        Ok(Self {
-            firsts: arena.filled(lists, Link::none())?,
-            previous: arena.filled(items, Link::none())?,
-            next: arena.filled(items, Link::none())?,
-        })
+    pub(crate) fn new(arena: &mut Arena<'a>, lists: u32, items: u32) -> Self {
+        Self {
+            firsts: arena.filled(lists, Link::none()),
+            previous: arena.filled(items, Link::none()),
+            next: arena.filled(items, Link::none()),
+        }
     }
 
     pub(crate) fn first(&self, list: L) -> Option<I> {
@@ -99,7 +98,7 @@ mod tests {
             steps in prop::collection::vec((0..3u32, 0..8u32, any::<bool>()), 0..100),
         ) {
             let mut bytes = [0xaa; 128];
-            let mut chains = Chains::new(&mut Arena::new(&mut bytes), 3, 8).unwrap();
+            let mut chains = Chains::new(&mut Arena::new(&mut bytes), 3, 8);
             let mut model = [const { VecDeque::new() }; 3];
             for (list, item, is_front) in steps {
                 let item = StreamIndex::new(item);

@@ -9,6 +9,7 @@ pub(crate) mod frame;
 pub(crate) mod memory;
 pub(crate) mod pool;
 pub(crate) mod queue;
+pub(crate) mod slots;
 pub(crate) mod table;
 pub(crate) mod timers;
 

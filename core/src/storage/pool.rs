@@ -14,7 +14,6 @@ use super::memory::Memory;
 use super::table::Table;
 use crate::base::broken_invariant;
 use crate::base::bytes::copy;
-use crate::base::config::ConfigError;
 use crate::base::index::{FrameIndex, Link, TableIndex};
 use crate::wire::{HEADER_SIZE, Header};
 
@@ -34,7 +33,7 @@ impl Share {
 
     /// The bytes of tables that a pool of this many frames takes.
     pub(crate) const fn table_size(self) -> u64 {
-        Arena::table_size::<Frame>(self.buffered + self.bare)
+        Arena::size::<Frame>(self.buffered + self.bare)
             + Bitmap::size(self.buffered)
             + Bitmap::size(self.bare)
     }
@@ -54,21 +53,16 @@ pub(crate) struct Pool<'a, M> {
 
 /// Taking and releasing frames.
 impl<'a, M: Memory> Pool<'a, M> {
-    pub(crate) fn new(
-        arena: &mut Arena<'a>,
-        share: Share,
-        memory: M,
-        mtu: u16,
-    ) -> Result<Self, ConfigError> {
+    pub(crate) fn new(arena: &mut Arena<'a>, share: Share, memory: M, mtu: u16) -> Self {
         let (buffered, bare) = (share.buffered as u32, share.bare as u32);
-        Ok(Self {
-            frames: arena.untouched(buffered + bare)?,
+        Self {
+            frames: arena.untouched(buffered + bare),
             free_buffered: Bitmap::new(arena, buffered),
             free_bare: Bitmap::new(arena, bare),
             buffered,
             memory,
             stride: mtu,
-        })
+        }
     }
 
     /// A frame with a buffer, and a copy of `body` in it, which fits. It is `None` only after a

@@ -4,7 +4,6 @@ use core::hash::{Hash, Hasher};
 
 use super::arena::Arena;
 use super::table::Table;
-use crate::base::config::ConfigError;
 use crate::base::index::{Link, TableIndex};
 
 pub(crate) struct Queue<'a, I> {
@@ -18,13 +17,13 @@ pub(crate) struct Queue<'a, I> {
 
 impl<'a, I: TableIndex> Queue<'a, I> {
     pub(crate) const fn size(count: u64) -> u64 {
-        Arena::table_size::<Link<I>>(count)
+        Arena::size::<Link<I>>(count)
     }
 
     /// An empty queue for the indices below `count`.
-    pub(crate) fn new(arena: &mut Arena<'a>, count: u32) -> Result<Self, ConfigError> {
-        let links = arena.filled(count, Link::none())?;
-        Ok(Self { links, head: Link::none(), tail: Link::none(), len: 0 })
+    pub(crate) fn new(arena: &mut Arena<'a>, count: u32) -> Self {
+        let links = arena.filled(count, Link::none());
+        Self { links, head: Link::none(), tail: Link::none(), len: 0 }
     }
 
     pub(crate) fn len(&self) -> u32 {
@@ -88,7 +87,7 @@ mod tests {
             steps in prop::collection::vec(prop::option::of(0..8u32), 0..100),
         ) {
             let mut bytes = [0; 64];
-            let mut queue = Queue::new(&mut Arena::new(&mut bytes), 8).unwrap();
+            let mut queue = Queue::new(&mut Arena::new(&mut bytes), 8);
             let mut model = VecDeque::new();
             for step in steps {
                 match step {

@@ -14,11 +14,14 @@ use crate::base::index::TableIndex;
 /// that the core made itself is always in range, so it is used as `table[index]`. Should a fault
 /// put it out of range, a debug build fails an assertion, and a release build reaches the spare
 /// entry `S`, which belongs to nobody.
-pub(crate) struct Table<'a, I, T, S = &'a mut T> {
+pub(crate) struct Table<'a, I, T, S = T> {
     entries: &'a mut [T],
     spare: S,
     index: PhantomData<I>,
 }
+
+/// A table of large entries. Its spare is in the arena too, which keeps an endpoint small.
+pub(crate) type ZeroedTable<'a, I, T> = Table<'a, I, T, &'a mut T>;
 
 impl<'a, I: TableIndex, T, S: BorrowMut<T>> Table<'a, I, T, S> {
     pub(crate) fn new(entries: &'a mut [T], spare: S) -> Self {
@@ -50,7 +53,8 @@ impl<'a, I: TableIndex, T, S: BorrowMut<T>> Table<'a, I, T, S> {
 impl<I: TableIndex, T, S: BorrowMut<T>> Index<I> for Table<'_, I, T, S> {
     type Output = T;
 
-    #[inline]
+    #[cfg_attr(feature = "express", inline)]
+    #[cfg_attr(not(feature = "express"), inline(never))]
     #[track_caller]
     fn index(&self, index: I) -> &T {
         let Some(entry) = self.entries.get(index.get() as usize) else {
@@ -62,7 +66,8 @@ impl<I: TableIndex, T, S: BorrowMut<T>> Index<I> for Table<'_, I, T, S> {
 }
 
 impl<I: TableIndex, T, S: BorrowMut<T>> IndexMut<I> for Table<'_, I, T, S> {
-    #[inline]
+    #[cfg_attr(feature = "express", inline)]
+    #[cfg_attr(not(feature = "express"), inline(never))]
     #[track_caller]
     fn index_mut(&mut self, index: I) -> &mut T {
         let Some(entry) = self.entries.get_mut(index.get() as usize) else {

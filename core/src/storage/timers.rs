@@ -5,7 +5,6 @@
 
 use super::arena::Arena;
 use super::table::Table;
-use crate::base::config::ConfigError;
 use crate::base::index::{HeapIndex, Link, TableIndex};
 use crate::base::time::{Deadline, Instant};
 
@@ -32,18 +31,18 @@ struct Node<I> {
 
 impl<'a, I: TableIndex> Timers<'a, I> {
     pub(crate) const fn size(count: u64) -> u64 {
-        Arena::table_size::<Deadline>(count) + 2 * Arena::table_size::<Link<I>>(count)
+        Arena::size::<Deadline>(count) + 2 * Arena::size::<Link<I>>(count)
     }
 
     /// Timers for the slots below `count`, none of them armed.
-    pub(crate) fn new(arena: &mut Arena<'a>, count: u32) -> Result<Self, ConfigError> {
-        Ok(Self {
-            deadlines: arena.filled(count, Deadline::NEVER)?,
-            places: arena.filled(count, Link::none())?,
-            heap: arena.filled(count, Link::none())?,
+    pub(crate) fn new(arena: &mut Arena<'a>, count: u32) -> Self {
+        Self {
+            deadlines: arena.filled(count, Deadline::NEVER),
+            places: arena.filled(count, Link::none()),
+            heap: arena.filled(count, Link::none()),
             len: 0,
             earliest: Instant::NEVER,
-        })
+        }
     }
 
     /// Makes the timer of `slot` fire no later than `deadline`.
@@ -139,7 +138,7 @@ mod tests {
             steps in prop::collection::vec((prop::option::weighted(0.7, 0..20u32), 0..50u64), 0..200),
         ) {
             let mut bytes = [0; 512];
-            let mut timers = Timers::new(&mut Arena::new(&mut bytes), 20).unwrap();
+            let mut timers = Timers::new(&mut Arena::new(&mut bytes), 20);
             let mut model = BTreeMap::new();
             for (slot, time) in steps {
                 let time = Instant::from_nanos(time);

@@ -56,9 +56,12 @@ impl<'s, M: Memory> StreamMut<'s, '_, M> {
         if rest.len() >= frame_size {
             self.send_whole_frames(&mut rest);
         }
-        if (1..frame_size).contains(&rest.len()) && self.slot.socket.has_room() {
-            let id = self.context.pool.allocate(core::mem::take(&mut rest));
-            self.slot.filling = Link::to(id.ok_or(Error::WouldBlock)?);
+        if (1..frame_size).contains(&rest.len())
+            && self.slot.socket.has_room()
+            && let Some(id) = self.context.pool.allocate(rest)
+        {
+            self.slot.filling = Link::to(id);
+            rest = &[];
         }
         match bytes.len() - rest.len() {
             0 => Err(Error::WouldBlock),
@@ -144,9 +147,10 @@ impl<'s, M: Memory> StreamMut<'s, '_, M> {
     fn send_whole_frames(&mut self, bytes: &mut &[u8]) {
         let mut peer = self.peers.view(self.context, self.slot.peer.target());
         while self.slot.socket.has_room()
-            && let Some(piece) = bytes.split_off(..usize::from(self.slot.frame_size))
+            && let Some((piece, rest)) = bytes.split_at_checked(self.slot.frame_size.into())
             && let Some(id) = peer.context.pool.allocate(piece)
         {
+            *bytes = rest;
             self.slot.send_data(&mut peer, self.index, id);
         }
     }

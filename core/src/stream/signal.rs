@@ -153,10 +153,9 @@ impl<M: Memory> Lower<'_, M> {
         let mut peer = self.peers.view(&mut self.context, slot.peer.target());
         let outbound =
             Outbound { owner: owner(index), ..Outbound::new(kind, slot.remote_reference, word) };
-        slot.unacked += 1;
-        if body.is_empty() {
-            peer.send_bare(outbound);
-        } else if let Some(id) = peer.context.pool.allocate(body) {
+        let pool = &mut peer.context.pool;
+        if let Some(id) = if body.is_empty() { pool.allocate_bare() } else { pool.allocate(body) } {
+            slot.unacked += 1;
             peer.send(id, outbound);
         }
     }

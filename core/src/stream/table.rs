@@ -1,7 +1,7 @@
 //! Takes, finds and frees the slots of streams.
 
 use super::slot::{ConnectionSlot, Purpose};
-use crate::base::config::{Config, ConfigError};
+use crate::base::config::Config;
 use crate::base::error::Error;
 use crate::base::handle::ConnectionId;
 use crate::base::index::{Link, PeerIndex, StreamIndex, TableIndex};
@@ -18,7 +18,7 @@ use crate::storage::timers::Timers;
 /// The stream layer.
 #[derive(Hash)]
 pub(crate) struct Streams<'a> {
-    pub(super) slots: Table<'a, StreamIndex, ConnectionSlot, ConnectionSlot>,
+    pub(super) slots: Table<'a, StreamIndex, ConnectionSlot>,
     /// Each peer's streams, newest first.
     by_peer: Chains<'a, PeerIndex, StreamIndex>,
     /// The deadlines of the handshakes that open them.
@@ -31,7 +31,7 @@ pub(crate) struct Streams<'a> {
     receiving: Quota,
     /// A reference is the slot's index in this many bits, under the generation.
     index_bits: u32,
-    /// Those bits.
+    /// The mask for the index in a reference.
     index_mask: u32,
 }
 
@@ -77,7 +77,7 @@ impl<'a> Streams<'a> {
         config: &Config,
         slots: &'a mut [ConnectionSlot],
         arena: &mut Arena<'a>,
-    ) -> Result<Self, ConfigError> {
+    ) -> Self {
         let count = slots.len() as u32;
         for (slot, next) in slots.iter_mut().zip(1..) {
             *slot = ConnectionSlot::EMPTY;
@@ -86,18 +86,18 @@ impl<'a> Streams<'a> {
             }
         }
         let index_bits = u32::BITS - count.saturating_sub(1).leading_zeros();
-        Ok(Self {
+        Self {
             slots: Table::new(slots, ConnectionSlot::EMPTY),
-            by_peer: Chains::new(arena, config.peers, count)?,
-            timers: Timers::new(arena, count)?,
-            changed: Queue::new(arena, count)?,
+            by_peer: Chains::new(arena, config.peers, count),
+            timers: Timers::new(arena, count),
+            changed: Queue::new(arena, count),
             first_free: if count > 0 { Link::to(StreamIndex::new(0)) } else { Link::none() },
             connections: Quota { free: config.streams, held: 0 },
             sending: Quota { free: config.transfers, held: 0 },
             receiving: Quota { free: config.transfers, held: 0 },
             index_bits,
             index_mask: !u32::MAX.wrapping_shl(index_bits),
-        })
+        }
     }
 
     #[inline]

@@ -18,7 +18,8 @@ use crate::os::clock;
 use crate::os::route::Route;
 use crate::{Address, Endpoint, Error, Options, Scheme, Stream, ToAddress};
 
-/// Peers that a stream's own endpoint has room for: its one, and those of a walk, being released.
+/// The peers of an endpoint that has one stream. It needs more than one while it looks through a
+/// directory, since the endpoints that lack the name take a round trip to release.
 const PRIVATE_PEERS: u32 = 64;
 
 /// How long one look for a peer's queue pair lasts, and so how soon a cancellation is noticed.

@@ -1,6 +1,6 @@
 //! A core with its carriers: all of an endpoint but the waiting.
 //!
-//! The engine has no thread and no lock, and none of its calls waits. One that cannot go on gives
+//! The engine has no thread and no lock, and none of its calls waits for the network. One that cannot go on gives
 //! `WouldBlock`, and [`News`] says when to repeat it. Its owner runs this loop:
 //!
 //! 1. sleep on [its descriptors](Engine::add_sources), until [its deadline](Engine::next_deadline);
@@ -51,7 +51,7 @@ pub(crate) enum Topic {
     Listener(usize),
     /// One peer's handshake, messages, pongs or departure.
     Peer(usize),
-    /// The same news of any peer.
+    /// Any peer's handshake, messages, pongs or departure.
     AnyPeer,
 }
 

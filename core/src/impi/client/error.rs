@@ -144,7 +144,7 @@ pub enum ClientError {
         client: u32,
         /// This client's value, with the default filled in.
         ours: u32,
-        /// That client's value, likewise.
+        /// That client's value, with the default filled in.
         theirs: u32,
     },
     /// The lent storage cannot hold the reply for this label.

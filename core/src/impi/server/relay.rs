@@ -19,7 +19,7 @@ struct Column {
     parts: [Span; MAX_CLIENTS as usize],
     /// Bytes in the finished contributions.
     len: u32,
-    /// The same, with those still arriving.
+    /// Bytes in all the contributions, those still arriving included.
     reserved: u32,
 }
 

@@ -38,9 +38,10 @@ impl Endpoint {
         let address = self.0.find(&address, |address, _| Ok(address))?;
         let start = |engine: &mut Engine| Dial::start(&self.0, engine, address);
         let dial = self.0.driver().until(Topic::AnyPeer, start).await?;
-        let peer = Peer(dial.peer().clone());
+        // The handshake goes on if this future is dropped, so that another call can finish it.
+        let peer = Peer(dial.keep());
         peer.until(|engine| engine.core.poll_joined(peer.0.id)).await?;
-        Ok(Peer(dial.keep()))
+        Ok(peer)
     }
 
     /// See [`crate::Endpoint::recv`]. If it is cancelled partway through a large message, the next
