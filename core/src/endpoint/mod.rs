@@ -64,6 +64,8 @@ pub struct Usage {
 /// 4. send every [`poll_transmit`](Self::poll_transmit).
 ///
 /// Any other order is safe too. The [crate's page](crate) has this loop in full.
+// The first release had this layout attribute, so it stays.
+#[repr(C)]
 pub struct Endpoint<'a, M = &'a mut [u8]> {
     /// The context, the peers and the streams.
     lower: Lower<'a, M>,

@@ -14,24 +14,26 @@ use crate::base::time::Duration;
 
 /// Room for one peer. An idle peer holds no buffer.
 #[derive(Clone, Hash)]
+// The first release had this layout attribute, so it stays. Wide fields come first, to avoid padding.
+#[repr(C)]
 pub struct PeerSlot {
-    pub(super) phase: Phase,
-    /// Counts the slot's uses, so that an old handle is refused.
-    pub(super) generation: u32,
     pub(super) session: Session,
     /// The one way to the peer.
     pub(super) path: Path,
-    pub(super) schedule: Schedule,
     pub(super) recovery: Recovery,
-    pub(super) receiver: Receiver,
     pub(super) liveness: Liveness,
+    pub(super) schedule: Schedule,
+    pub(super) receiver: Receiver,
+    /// Counts the slot's uses, so that an old handle is refused.
+    pub(super) generation: u32,
+    /// How many tentative dials have not been concluded.
+    pub(super) tentative_dials: u16,
+    pub(super) phase: Phase,
     pub(super) unreported: Unreported,
     /// The application says that the address is this endpoint's own.
     pub(super) is_self: bool,
     /// A tentative dial made the peer, and nobody has used it since.
     pub(super) is_tentative: bool,
-    /// How many tentative dials have not been concluded.
-    pub(super) tentative_dials: u16,
 }
 
 /// What the application has still to hear about a peer.

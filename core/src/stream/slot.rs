@@ -38,13 +38,11 @@ pub(crate) enum State {
 
 /// Room for one connection or one large message.
 #[derive(Clone, Hash)]
+// The first release had this layout attribute, so it stays. Wide fields come first, to avoid padding.
+#[repr(C)]
 pub struct ConnectionSlot {
-    /// `None` while the slot is free.
-    pub(super) purpose: Option<Purpose>,
     /// Counts the slot's uses, so that an old handle or reference is refused.
     pub(super) generation: u32,
-    /// The application has a handle, or is about to be given one.
-    pub(super) is_held: bool,
     /// The slot behind it in the list of free ones.
     pub(super) next_free: Link<StreamIndex>,
     /// The peer at the other end, until that is gone.
@@ -54,21 +52,24 @@ pub struct ConnectionSlot {
     /// Frames that are queued and not acknowledged. They are this slot's share of the pool, so it is
     /// not free until there are none.
     pub(super) unacked: u32,
-
-    pub(super) state: State,
-    /// An RC queue pair carries the bytes, so the rest of the slot is unused.
-    pub(super) is_on_queue_pair: bool,
+    /// The frame that is being written. Its credit is in hand.
+    pub(super) filling: Link<FrameIndex>,
+    /// The frames that have arrived and have not been read to their end.
+    pub(super) unread: FrameList,
     pub(super) socket: Socket,
     /// The most bytes in one frame.
     pub(super) frame_size: u16,
+    pub(super) state: State,
+    /// `None` while the slot is free.
+    pub(super) purpose: Option<Purpose>,
+    /// The application has a handle, or is about to be given one.
+    pub(super) is_held: bool,
+    /// An RC queue pair carries the bytes, so the socket and the frames are unused.
+    pub(super) is_on_queue_pair: bool,
     pub(super) traffic_class: u8,
     pub(super) reliability: Reliability,
-    /// The frame that is being written. Its credit is in hand.
-    pub(super) filling: Link<FrameIndex>,
-    /// That frame is to leave as soon as the reader is no longer far behind.
+    /// The frame that is being written is to leave as soon as the reader is no longer far behind.
     pub(super) is_flush_deferred: bool,
-    /// The frames that have arrived and have not been read to their end.
-    pub(super) unread: FrameList,
 }
 
 impl ConnectionSlot {
