@@ -4,7 +4,7 @@ use core::hash::{Hash, Hasher};
 
 use zerocopy::FromZeros;
 
-use crate::base::config::Config;
+use crate::base::config::{Config, ConfigError};
 use crate::base::counters::{Counters, Discard};
 use crate::base::index::{PeerIndex, TableIndex};
 use crate::base::time::Instant;
@@ -23,15 +23,19 @@ pub(crate) struct Context<'a, M> {
 impl<M> Context<'_, M> {
     /// The bytes of tables that it takes, with a pool of `frames`.
     pub(crate) const fn table_size(config: &Config, frames: Share) -> u64 {
-        frames.table_size() + Arena::size::<Counters>(counted_peers(config) as u64)
+        frames.table_size() + Arena::size::<Counters>(1 + counted_peers(config) as u64)
     }
 }
 
 impl<'a, M: Memory> Context<'a, M> {
-    pub(crate) fn new(config: &Config, arena: &mut Arena<'a>, frames: Share, buffers: M) -> Self {
+    pub(crate) fn new(
+        config: &Config,
+        arena: &mut Arena<'a>,
+        frames: Share,
+        buffers: M,
+        counters: Statistics<'a>,
+    ) -> Self {
         let pool = Pool::new(arena, frames, buffers, config.mtu);
-        let by_peer = arena.slice(counted_peers(config));
-        let counters = Statistics { total: Counters::default(), by_peer };
         Self { now: Instant::ZERO, pool, counters, config: *config }
     }
 
@@ -66,12 +70,19 @@ const fn counted_peers(config: &Config) -> u32 {
 
 /// An endpoint's counters, and each peer's if it keeps them.
 pub(crate) struct Statistics<'a> {
-    pub(crate) total: Counters,
+    pub(crate) total: &'a mut Counters,
     /// Empty unless [`Config::peer_counters`] is on.
     by_peer: &'a mut [Counters],
 }
 
-impl Statistics<'_> {
+impl<'a> Statistics<'a> {
+    pub(crate) fn new(config: &Config, arena: &mut Arena<'a>) -> Result<Self, ConfigError> {
+        let all = arena.slice::<Counters>(1 + counted_peers(config));
+        let (total, by_peer) = all.split_first_mut().ok_or(ConfigError::Storage)?;
+        total.zero();
+        Ok(Self { total, by_peer })
+    }
+
     pub(crate) fn of(&self, peer: PeerIndex) -> Option<&Counters> {
         self.by_peer.get(peer.get() as usize)
     }
@@ -86,7 +97,7 @@ impl Statistics<'_> {
     /// Counts for the endpoint, and for `peer`.
     #[inline]
     pub(crate) fn count(&mut self, peer: PeerIndex, change: impl Fn(&mut Counters)) {
-        change(&mut self.total);
+        change(self.total);
         if let Some(counters) = self.by_peer.get_mut(peer.get() as usize) {
             change(counters);
         }

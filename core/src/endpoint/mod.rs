@@ -28,7 +28,7 @@ use crate::base::config::{Config, ConfigError};
 use crate::base::counters::Counters;
 use crate::base::time::Instant;
 use crate::connection::Connections;
-use crate::context::Context;
+use crate::context::{Context, Statistics};
 use crate::message::Messages;
 use crate::peer::alias::Aliases;
 use crate::peer::{Peers, Transmit};
@@ -89,11 +89,12 @@ impl<'a, M: Memory> Endpoint<'a, M> {
         let Storage { peers, connections: streams, tables, buffers } = storage.cut_to(config)?;
         let peers = Slots::new(peers).ok_or(ConfigError::Capacity)?;
         let arena = &mut Arena::new(tables);
+        let counters = Statistics::new(config, arena)?;
         let connections = Connections::new(config, arena)?;
         let messages = Messages::new(config, arena)?;
         Ok(Self {
             lower: Lower {
-                context: Context::new(config, arena, config.frames(), buffers),
+                context: Context::new(config, arena, config.frames(), buffers, counters),
                 peers: Peers::new(config, &seed, peers, arena),
                 streams: Streams::new(config, streams, arena),
             },
@@ -173,7 +174,7 @@ impl<'a, M: Memory> Endpoint<'a, M> {
 
     /// Its totals.
     pub fn counters(&self) -> &Counters {
-        &self.lower.context.counters.total
+        self.lower.context.counters.total
     }
 
     /// How much of its storage is in use. This reads a bit for every buffer.
