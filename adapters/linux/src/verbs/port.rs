@@ -70,8 +70,6 @@ fn choose<'p>(ports: &'p [Port], local: Option<IpAddr>, choice: &DeviceChoice) -
 
 #[cfg(test)]
 mod tests {
-    use std::net::Ipv6Addr;
-
     use super::*;
 
     /// RoCE tables list each address twice, version 1 first.
