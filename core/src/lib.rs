@@ -96,6 +96,7 @@
 //!
 //! | Feature | What it adds |
 //! |---|---|
+//! | `adaptive` | Windows that grow, ECN and path MTU discovery, each of which [`Config`] turns on. |
 //! | `defmt` | `defmt::Format` on states, events and errors. |
 //! | `express` | Inlines the path of each packet and call, for speed at the cost of code. |
 //! | `key` | `Key` and `Config::key`: admission by a shared key. |
@@ -143,7 +144,7 @@ mod message;
 mod endpoint;
 
 pub use base::address::Address;
-pub use base::cause::{Denial, Departure, Failure, Refusal};
+pub use base::cause::{Denial, Departure, Failure, Refusal, SendError};
 pub use base::config::{Config, ConfigError};
 pub use base::counters::{Counters, Discard};
 pub use base::error::Error;
@@ -169,6 +170,7 @@ pub use stream::parameters::{Attributes, Proposal};
 #[doc(hidden)]
 pub mod driver {
     pub use crate::connection::{AcceptQueue, Action};
+    pub use crate::peer::Errand;
     pub use crate::socket::rdma::{Extent, Keyed, Opcode, RdmaRequest, RdmaScheduler, Segment};
     pub use crate::stream::coalesce::{AfterWrite, Coalescer};
 }

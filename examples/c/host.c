@@ -75,9 +75,6 @@ unsigned host_open(struct host *host, sheetbend_address local) {
     config.window = 32;
     config.credit_batch = 8;
     config.reorder_buffers = 64;
-    // Under a scheduler, timers and delays are noisy.
-    config.timer_slack_ns = 4 * MILLISECOND;
-    config.target_delay_ns = MILLISECOND;
 
     size_t length;
     ready(sheetbend_endpoint_size(&config, &length), "a bad configuration");

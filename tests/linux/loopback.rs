@@ -1,41 +1,19 @@
-//! What only UDP does, with a relay of the test's own between the ends where packets must go astray.
+//! What only UDP does.
 
 use std::io::{ErrorKind, Read, Write};
-use std::net::{SocketAddr, UdpSocket};
+use std::net::UdpSocket;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread::spawn;
 
 use sheetbend::remote::{Batch, Buffer};
-use sheetbend::{Address, Departure, Discard, Error, Listener, Options, Scheme, Settings, Stream};
+use sheetbend::{Address, Departure, Discard, Error, Listener, Options, Settings, Stream};
 use sheetbend_core::wire::Kind;
 use sheetbend_tests::pattern;
 
-use crate::rig::{PATIENCE, Rig, both, eventually};
+use crate::relay::relay;
+use crate::rig::{Rig, both, eventually};
 
 const RIG: Rig = Rig::UDP;
-
-/// The address of a relay to `listener`, which sends on what `mangle` makes of each datagram.
-fn relay(
-    listener: &Listener,
-    mut mangle: impl FnMut(&[u8]) -> Vec<Vec<u8>> + Send + 'static,
-) -> Address {
-    let (socket, server) = (UdpSocket::bind("127.0.0.1:0").unwrap(), listener.local_addr());
-    let address = Address::new(Scheme::Udp, socket.local_addr().unwrap()).with_name(server.name());
-    socket.set_read_timeout(Some(PATIENCE)).unwrap();
-    spawn(move || {
-        let (server, mut client, mut buffer) =
-            (server.socket_addr().unwrap(), None::<SocketAddr>, [0; 2000]);
-        while let Ok((length, from)) = socket.recv_from(&mut buffer) {
-            let to = if from == server { client.unwrap() } else { server };
-            client = client.or(Some(from));
-            mangle(&buffer[..length])
-                .iter()
-                .for_each(|datagram| drop(socket.send_to(datagram, to)));
-        }
-    });
-    address.unwrap()
-}
 
 fn cross(
     options: &Options,
@@ -153,18 +131,84 @@ fn a_silent_peer_fails_an_idle_reader_and_a_writer_without_credit() {
     let errors =
         both(|| client.write_all(&[0; 900]).unwrap_err(), || server.read(&mut [0]).unwrap_err());
     assert_eq!((errors.0.kind(), errors.1.kind()), (ErrorKind::TimedOut, ErrorKind::TimedOut));
+    // A loop that goes on after `TimedOut` must come to an end.
+    assert_eq!(server.read(&mut [0]).unwrap_err().kind(), ErrorKind::ConnectionAborted);
     eventually(|| listener.endpoint().usage().peers == 0);
 }
 
 #[test]
-fn a_path_that_drops_large_datagrams_is_named_and_a_smaller_mtu_mends_it() {
+fn a_path_that_begins_to_drop_large_datagrams_is_crossed_with_smaller_ones() {
+    let (listener, is_narrow) = (RIG.listen(&RIG.options()), Arc::new(AtomicBool::new(false)));
+    let narrow = is_narrow.clone();
+    let address = relay(&listener, move |it| {
+        if it.len() > 1000 && narrow.load(Ordering::Relaxed) { vec![] } else { vec![it.to_vec()] }
+    });
+    let (client, server) = cross(&RIG.options(), &listener, &address, 50_000);
+    is_narrow.store(true, Ordering::Relaxed);
+    let (bytes, mut received) = (pattern(0, 3 << 20), vec![0; 3 << 20]);
+    both(|| (&client).write_all(&bytes).unwrap(), || (&server).read_exact(&mut received).unwrap());
+    assert!(received == bytes);
+    eventually(|| (993..=1000).contains(&client.peer().unwrap().info().unwrap().path_mtu));
+}
+
+#[test]
+fn a_path_that_drops_all_but_the_smallest_datagrams_is_named() {
     let options = RIG.options().timeout(RIG.short());
     let listener = RIG.listen(&options);
-    let narrow = || relay(&listener, |it| if it.len() > 1000 { vec![] } else { vec![it.to_vec()] });
-    cross(&options.clone().mtu(1000), &listener, &narrow(), 50_000);
-    let mut client = options.connect(narrow()).unwrap();
+    let narrow = relay(&listener, |it| if it.len() > 230 { vec![] } else { vec![it.to_vec()] });
+    let mut client = options.connect(narrow).unwrap();
     client.write_all(&[0; 5000]).unwrap();
     assert!(matches!(client.close(), Err(Error::Peer(Departure::Stalled))));
+}
+
+#[test]
+fn a_drop_gives_up_on_a_peer_that_takes_a_frame_now_and_then() {
+    let options = RIG.options().timeout(RIG.short());
+    let (listener, mut last) = (RIG.listen(&options), std::time::Instant::now());
+    let address = relay(&listener, move |it| {
+        if it.len() > 230 {
+            if last.elapsed() < RIG.short() / 4 {
+                return vec![];
+            }
+            last = std::time::Instant::now();
+        }
+        vec![it.to_vec()]
+    });
+    let (mut client, mut server) =
+        (options.connect(address).unwrap(), listener.accept().unwrap().0);
+    // At that pace these would take minutes.
+    client.write_all(&[0; 500_000]).unwrap();
+    drop(client);
+    assert!(server.read_to_end(&mut Vec::new()).is_err());
+}
+
+#[test]
+fn a_drop_waits_for_a_slow_path_beyond_the_timeout() {
+    let options = RIG.options().timeout(RIG.short());
+    let listener = RIG.listen(&options);
+    let address = relay(&listener, |it| {
+        std::thread::sleep(RIG.short() / 200 * u32::from(it.len() > 230));
+        vec![it.to_vec()]
+    });
+    let (mut client, mut server) =
+        (options.connect(address).unwrap(), listener.accept().unwrap().0);
+    client.write_all(&[0; 700_000]).unwrap();
+    drop(client);
+    assert_eq!(server.read_to_end(&mut Vec::new()).unwrap(), 700_000);
+}
+
+#[test]
+fn junk_for_many_local_addresses_leaves_a_wildcard_listener_able_to_answer_at_others() {
+    let listener = RIG.options().listen("udp://0.0.0.0:0/any").unwrap();
+    let port = listener.local_addr().socket_addr().unwrap().port();
+    let junk = UdpSocket::bind("127.0.0.1:0").unwrap();
+    for third in 0..8 {
+        for fourth in 1..=200 {
+            junk.send_to(b"junk", (std::net::Ipv4Addr::new(127, 1, third, fourth), port)).unwrap();
+        }
+        let address = format!("udp://127.2.0.{}:{port}/any", third + 1).parse().unwrap();
+        cross(&RIG.options(), &listener, &address, 9000);
+    }
 }
 
 #[test]

@@ -2,7 +2,9 @@
 
 #![expect(clippy::duplicate_mod, reason = "the same tests run on each rig")]
 
+mod dialling;
 mod loopback;
+mod relay;
 mod rig;
 
 #[path = "carrier"]

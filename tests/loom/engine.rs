@@ -37,6 +37,8 @@ pub(crate) struct Engine {
     done: Vec<Topic>,
     news: Vec<News>,
     pub(crate) busy_polls: bool,
+    /// It is cleared by the next receive.
+    pub(crate) has_sent_much: bool,
 }
 
 /// What the tests call.
@@ -74,6 +76,7 @@ impl Engine {
     }
 
     pub(crate) fn receive(&mut self, ready: &PollSet) -> bool {
+        self.has_sent_much = false;
         for (peer, socket) in self.sockets.clone() {
             if ready.may_be_ready(&socket) && socket.take() {
                 self.complete(Topic::Peer(peer));
@@ -88,6 +91,10 @@ impl Engine {
     pub(crate) fn busy_poll(&mut self, _topic: Topic) {
         loom::thread::yield_now();
         self.receive(&PollSet::default());
+    }
+
+    pub(crate) fn awaits_acknowledgements(&self) -> bool {
+        self.has_sent_much
     }
 
     pub(crate) fn busy_polls(&self) -> bool {
@@ -118,5 +125,8 @@ impl Engine {
     pub(crate) fn serve_timers(&mut self, _now: Instant) {}
     pub(crate) fn prepare_to_wait(&mut self) {}
     pub(crate) fn settle(&mut self) {}
-    pub(crate) fn begin_shutdown(&mut self) {}
+
+    pub(crate) fn begin_shutdown(&mut self) -> std::time::Duration {
+        std::time::Duration::ZERO
+    }
 }

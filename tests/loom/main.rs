@@ -175,6 +175,22 @@ fn the_progress_thread_takes_over_from_a_thread_that_stops_polling() {
 }
 
 #[test]
+fn a_thread_that_receives_in_passing_leaves_nobody_without_news() {
+    for waits in [wait_for, wait_as_task] {
+        check(false, move |driver, sockets| {
+            send_later(sockets[1], 10);
+            let waiter = {
+                let driver = driver.clone();
+                spawn(move || [0, 1].into_iter().for_each(|peer| waits(&driver, Topic::Peer(peer))))
+            };
+            send(sockets[0]);
+            driver.with(|engine| engine.has_sent_much = true);
+            waiter.join().unwrap();
+        });
+    }
+}
+
+#[test]
 fn two_threads_that_poll_both_get_their_datagrams() {
     check(true, |driver, sockets| {
         sockets.into_iter().for_each(send);

@@ -316,6 +316,15 @@ fn an_unreachable_port_is_believed_only_with_a_packet_that_was_sent_there() {
             s[a].handle_unreachable(&elsewhere, &sent);
             s.pass(Duration::from_micros(1));
             assert!(!s.has_departure());
+            if node == b {
+                // An established peer is lost only if such news lasts.
+                s.crash(b);
+                s[a].handle_unreachable(&to, &sent);
+                s.pass(seconds(1));
+                s[a].handle_unreachable(&to, &forged);
+                s.pass(Duration::from_micros(1));
+                assert!(!s.has_departure());
+            }
             s[a].handle_unreachable(&to, &sent);
             assert_eq!(s.departure(a), cause);
         }

@@ -66,25 +66,28 @@ fn frame(kind: Kind) -> Header {
     }
 }
 
-fn handshakes() -> Vec<Vector> {
-    let greeter = Route { slot: U32::new(0x0102), token: U32::new(0xa1a2_a3a4) };
-    let cookie = Cookie { epoch: U32::new(0xc0c1_c2c3), tag: U64::new(0xc4c5_c6c7_c8c9_cacb) };
-    let hello = Handshake {
+fn hello() -> Handshake {
+    Handshake {
         preamble: Preamble::new(Kind::HELLO),
         mtu: U16::new(1472),
         nonce: NONCE,
-        from: greeter,
+        from: Route { slot: U32::new(0x0102), token: U32::new(0xa1a2_a3a4) },
         incarnation: U64::new(0x2122_2324_2526_2728),
         alias: U64::new(0x3132_3334_3536_3738),
         message_frames: U16::new(24),
         ..Handshake::new_zeroed()
-    };
+    }
+}
+
+fn handshakes() -> Vec<Vector> {
+    let hello = hello();
+    let cookie = Cookie { epoch: U32::new(0xc0c1_c2c3), tag: U64::new(0xc4c5_c6c7_c8c9_cacb) };
     // Only the proof's place is checked here; tests/wire/peer.py checks how it is made.
     let proof = 0xea63_5156_7d4a_acde_e6eb_14aa_4b29_80d4_u128.to_be_bytes();
     let keyed = Handshake { flags: Handshake::KEYED, cookie, proof, ..hello };
     let reply = |kind: Kind| Handshake {
         preamble: Preamble::new(kind),
-        to: greeter,
+        to: hello.from,
         nonce: NONCE,
         ..Handshake::new_zeroed()
     };
@@ -217,11 +220,28 @@ fn messages() -> Vec<Vector> {
     vec![vector("MESSAGES", &parts)]
 }
 
+fn features() -> Vec<Vector> {
+    let window = Header { target: ACCEPTOR, word: U32::new(0x0002_0103), ..frame(Kind::WINDOW) };
+    let fragment = Header {
+        serial: U16::new(0x090a),
+        target: U32::new(37),
+        word: U32::new(0x0007_0008),
+        ..header(Kind::FRAGMENT)
+    };
+    vec![
+        vector("HELLO", &[Handshake { features: U16::new(15), ..hello() }.as_bytes()]),
+        vector("WINDOW", &[window.as_bytes()]),
+        vector("ACK", &[Header { word: U32::new(0x1d1e), ..header(Kind::ACK) }.as_bytes()]),
+        vector("FRAGMENT", &[fragment.as_bytes(), b"lo".as_slice()]),
+    ]
+}
+
 #[test]
 fn every_kind_has_its_released_bytes() {
     let lines = VECTORS.lines().filter(|line| !line.is_empty() && !line.starts_with('#'));
     let released: Vec<Vector> = lines.map(read_line).collect();
-    let built = [handshakes(), discovery(), between_peers(), connections(), messages()].concat();
+    let built = [handshakes(), discovery(), between_peers(), connections(), messages(), features()]
+        .concat();
     for (ours, theirs) in built.iter().zip(&released) {
         assert_eq!(ours, theirs);
         assert!(Packet::parse(&theirs.1).is_ok(), "{} does not parse", theirs.0);

@@ -305,7 +305,7 @@ pub(crate) fn of_departure(cause: Departure) -> sheetbend_status {
         Departure::Absent => SHEETBEND_PEER_ABSENT,
         Departure::Silent => SHEETBEND_PEER_SILENT,
         Departure::Vanished => SHEETBEND_PEER_VANISHED,
-        Departure::Stalled => SHEETBEND_PEER_STALLED,
+        Departure::Stalled | Departure::Unheard => SHEETBEND_PEER_STALLED,
         Departure::Restarted => SHEETBEND_PEER_RESTARTED,
         Departure::Violation => SHEETBEND_VIOLATION,
         Departure::Denied(denial) => match denial {

@@ -5,9 +5,9 @@ local sheetbend = Proto("sheetbend", "Sheetbend")
 local KINDS = {
     [1] = "HELLO", [2] = "CHALLENGE", [3] = "WELCOME", [4] = "DENIAL",
     [8] = "LOCATE", [9] = "LOCATION", [10] = "REGISTER", [11] = "LIST", [12] = "LISTING",
-    [16] = "ACK", [17] = "PING", [18] = "PONG", [19] = "RESET",
+    [16] = "ACK", [17] = "PING", [18] = "PONG", [19] = "RESET", [20] = "FRAGMENT",
     [32] = "STREAM", [33] = "END", [34] = "REQUEST", [35] = "ACCEPT", [36] = "REFUSE",
-    [37] = "CONFIRM", [38] = "WITHDRAW", [39] = "DISCONNECT", [40] = "MESSAGES",
+    [37] = "CONFIRM", [38] = "WITHDRAW", [39] = "DISCONNECT", [40] = "MESSAGES", [41] = "WINDOW",
 }
 local DENIALS = {
     "wire version", "key required", "key unexpected", "wrong key", "table full", "on a queue pair",
@@ -17,6 +17,8 @@ local REFUSALS = {
     [0] = "rejected", "no match", "busy", "reliability", "maximum transfer", "QoS", "RDMA write",
     "carrier", "settings", "resources",
 }
+
+local WINDOW_OPERATIONS = { "asks for", "grants", "gives back" }
 
 local fields = {}
 
@@ -145,7 +147,18 @@ local function read_routed(reader, name)
     if not reader:take(HEADER) then return "" end
     local bytes, summary = reader.bytes, ""
     if name == "ACK" then
+        local marks = bytes(30, 2):uint()
+        summary = marks > 0 and " " .. marks .. " marks" or ""
         reader:take_all(RANGE)
+    elseif name == "PING" and reader:left() > 0 then
+        summary = " tries " .. bytes:len() .. " bytes"
+    elseif name == "FRAGMENT" then
+        summary = string.format(" %d of %d, of %d bytes", bytes(28, 2):uint() + 1,
+            bytes(30, 2):uint(), bytes(24, 4):uint())
+        reader:data(reader:left())
+    elseif name == "WINDOW" then
+        local operation = WINDOW_OPERATIONS[bytes(28, 2):uint()] or "unknown"
+        summary = " " .. operation .. " " .. bytes(30, 2):uint() .. " frames"
     elseif name == "STREAM" then
         summary = describe_stream(reader:left(), bytes(28, 4):uint())
         reader:data(reader:left())

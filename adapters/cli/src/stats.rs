@@ -1,6 +1,6 @@
 //! What `--stats` prints.
 
-use sheetbend::{Counters, DeviceInfo, Discard, Endpoint, Peer, StreamInfo};
+use sheetbend::{Counters, DeviceInfo, Discard, Endpoint, Peer, SendError, StreamInfo};
 
 pub(crate) fn print(
     endpoint: &Endpoint,
@@ -26,7 +26,7 @@ pub(crate) fn print(
         lines.push(format!(
             "peer: round trip {round_trip:.1?}, window {} datagrams of {} bytes; {}",
             info.window,
-            info.mtu,
+            info.path_mtu,
             describe(&counters)
         ));
     }
@@ -46,6 +46,9 @@ fn describe(counters: &Counters) -> String {
     );
     for &reason in Discard::ALL.iter().filter(|&&reason| counters.discarded(reason) > 0) {
         text += &format!(", dropped {} as {reason:?}", counters.discarded(reason));
+    }
+    for &reason in SendError::ALL.iter().filter(|&&reason| counters.unsent(reason) > 0) {
+        text += &format!(", could not send {} as {reason:?}", counters.unsent(reason));
     }
     text
 }

@@ -77,5 +77,5 @@ pub use sheetbend_core::locate::LocateError;
 pub use sheetbend_core::socket::{Settings, SettingsError, Violation};
 pub use sheetbend_core::{
     Attributes, ConfigError, Counters, Denial, Departure, Discard, Error as CoreError, Failure,
-    Key, Refusal, Reliability, Usage,
+    Key, Refusal, Reliability, SendError, Usage,
 };

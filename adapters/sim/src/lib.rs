@@ -27,15 +27,18 @@
 #![cfg_attr(not(test), warn(unused_crate_dependencies))]
 
 mod guarded;
+mod host;
 mod link;
 mod network;
 mod node;
 mod pcap;
 mod queue_pair;
+mod rival;
 mod simulation;
 mod stream_pair;
 
 pub use guarded::GuardedMemory;
+pub use host::Host;
 pub use link::Link;
 pub use network::{Datagram, Verdict};
 pub use node::NodeId;

@@ -27,6 +27,10 @@ pub struct Link {
     pub jitter: Duration,
     /// Larger datagrams vanish.
     pub mtu: usize,
+    /// Each datagram is up to this much later, and holds up those behind it, as on a radio link.
+    pub wander: Duration,
+    /// A datagram that finds this many in the queue is marked as by ECN, if its sender allows that.
+    pub marking: usize,
 }
 
 impl Link {
@@ -40,6 +44,8 @@ impl Link {
         reordering: 0.0,
         jitter: Duration::from_micros(200),
         mtu: usize::MAX,
+        wander: Duration::ZERO,
+        marking: usize::MAX,
     };
 
     /// [`Self::DATACENTRE`] with 20% loss, 5% duplicates and 20% reordering.
@@ -86,6 +92,16 @@ impl Link {
         Self { mtu, ..self }
     }
 
+    /// This link with another [`wander`](Self::wander).
+    pub const fn with_wander(self, wander: Duration) -> Self {
+        Self { wander, ..self }
+    }
+
+    /// This link with another [`marking`](Self::marking).
+    pub const fn with_marking(self, marking: usize) -> Self {
+        Self { marking, ..self }
+    }
+
     /// How long a datagram of `length` bytes occupies the link.
     pub fn transmission_time(&self, length: usize) -> Duration {
         Duration::from_nanos((length as u64 + FRAMING) * 8 * 1_000_000_000 / self.rate.max(1))
@@ -97,6 +113,8 @@ impl Link {
 pub(crate) struct Port {
     /// When each queued datagram will have left.
     departures: std::collections::VecDeque<Instant>,
+    /// When the last datagram that wandered arrives.
+    pub(crate) last_arrival: Instant,
 }
 
 impl Port {
@@ -110,5 +128,15 @@ impl Port {
             self.departures.back().map_or(now, |&last| last) + link.transmission_time(length);
         self.departures.push_back(departure);
         Some(departure)
+    }
+
+    /// How many datagrams it held when the last one came, that one included.
+    pub(crate) fn len(&self) -> usize {
+        self.departures.len()
+    }
+
+    /// When all that it holds will have left.
+    pub(crate) fn empty_at(&self) -> Instant {
+        self.departures.back().copied().unwrap_or(Instant::ZERO)
     }
 }

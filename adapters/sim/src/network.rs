@@ -5,7 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use sheetbend_core::{Address, Duration, Instant};
 
 use crate::link::Port;
+use crate::rival::Rival;
 use crate::{Link, NodeId};
+
+/// The two bits of a traffic class that ECN has (RFC 3168). Either allows a mark, and both are one.
+pub(crate) const MARKED: u8 = 0b11;
 
 /// A datagram as it was sent.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -42,6 +46,8 @@ pub(crate) type Filter<'a> = Box<dyn FnMut(&Datagram) -> Verdict + 'a>;
 pub(crate) struct Network<'a> {
     pub(crate) rng: fastrand::Rng,
     pub(crate) links: Vec<(Link, Port)>,
+    /// Each with the node whose link it shares.
+    pub(crate) rivals: BTreeMap<NodeId, Rival>,
     /// Ordered pairs of nodes between which nothing passes.
     pub(crate) cuts: BTreeSet<(NodeId, NodeId)>,
     pub(crate) filter: Option<Filter<'a>>,
@@ -56,6 +62,7 @@ impl Network<'_> {
         Self {
             rng: fastrand::Rng::with_seed(seed),
             links: Vec::new(),
+            rivals: BTreeMap::new(),
             cuts: BTreeSet::new(),
             filter: None,
             capture: None,
@@ -64,7 +71,7 @@ impl Network<'_> {
         }
     }
 
-    pub(crate) fn send(&mut self, datagram: Datagram) -> Option<()> {
+    pub(crate) fn send(&mut self, mut datagram: Datagram) -> Option<()> {
         if let Some(capture) = &mut self.capture {
             capture.push(datagram.clone());
         }
@@ -76,6 +83,14 @@ impl Network<'_> {
             return None;
         }
         let mut arrival = port.enqueue(datagram.sent_at, link, datagram.bytes.len())? + link.delay;
+        if datagram.traffic_class & MARKED != 0 && port.len() > link.marking {
+            datagram.traffic_class |= MARKED;
+        }
+        if link.wander != Duration::ZERO {
+            let wander = Duration::from_nanos(self.rng.u64(..=link.wander.as_nanos()));
+            arrival = port.last_arrival.max(arrival + wander);
+            port.last_arrival = arrival;
+        }
         let link = *link;
         if self.rng.f64() < link.loss {
             return None;
@@ -107,6 +122,18 @@ impl Network<'_> {
 
     pub(crate) fn next_arrival(&self) -> Instant {
         self.on_the_way.first_key_value().map_or(Instant::NEVER, |(&(arrival, _), _)| arrival)
+    }
+
+    /// When a rival next has something to do.
+    pub(crate) fn next_rival(&self) -> Instant {
+        self.rivals.values().map(Rival::next_news).min().unwrap_or(Instant::NEVER)
+    }
+
+    pub(crate) fn step_rivals(&mut self, now: Instant) {
+        for (node, rival) in self.rivals.iter_mut().filter(|(_, it)| it.next_news() <= now) {
+            let (link, port) = &mut self.links[node.0];
+            rival.step(now, link, port);
+        }
     }
 
     pub(crate) fn pop_arrival(&mut self) -> Option<(NodeId, Datagram)> {

@@ -5,6 +5,8 @@ use std::net::{Ipv4Addr, SocketAddr};
 use sheetbend_core::{Address, Config, ConnectionSlot, Endpoint, Instant, PeerSlot, Storage};
 use typed_arena::Arena;
 
+use crate::host::Processor;
+
 const NETWORK: u32 = Ipv4Addr::new(10, 0, 0, 1).to_bits();
 const PORT: u16 = 18_516;
 
@@ -56,6 +58,9 @@ impl Heap {
 pub(crate) struct Node<'a> {
     pub(crate) endpoint: Endpoint<'a>,
     pub(crate) is_running: bool,
+    pub(crate) processor: Processor,
+    /// How many datagrams it has just taken. Their time is spent after it has answered them.
+    pub(crate) received: usize,
     /// How far its clock is ahead of the simulation's, in nanoseconds.
     pub(crate) skew: i128,
     /// The most datagrams that it asks for at once.

@@ -7,9 +7,11 @@ use std::ops::{Index, IndexMut};
 
 use sheetbend_core::{Address, Config, Endpoint, Event, Instant};
 
-use crate::network::Network;
+use crate::host::Processor;
+use crate::network::{MARKED, Network};
 use crate::node::{Heap, Node};
-use crate::{Datagram, Link, NodeId, Verdict, pcap};
+use crate::rival::Rival;
+use crate::{Datagram, Host, Link, NodeId, Verdict, pcap};
 
 /// Runs `scenario` in a new simulation. If it panics, the seed is printed.
 pub fn simulate<T>(seed: u64, scenario: impl FnOnce(&mut Simulation<'_>) -> T) -> T {
@@ -52,6 +54,8 @@ impl<'a> Simulation<'a> {
         self.nodes.push(Node {
             endpoint: self.heap.endpoint(config, self.network.rng.u128(..)),
             is_running: true,
+            processor: Processor::new(Host::IDEAL),
+            received: 0,
             skew: 0,
             batch: 1,
             busy_until: Instant::ZERO,
@@ -90,6 +94,22 @@ impl<'a> Simulation<'a> {
     /// Lets a node send up to `datagrams` at once, as with segmentation offload. The default is 1.
     pub fn set_batch(&mut self, node: NodeId, datagrams: usize) {
         self.nodes[node.0].batch = datagrams.max(1);
+    }
+
+    /// Has a node's endpoint run under `host` from now on.
+    pub fn set_host(&mut self, node: NodeId, host: Host) {
+        self.nodes[node.0].processor.host = host;
+    }
+
+    /// Starts a flow of TCP CUBIC through the queue of a node's link, in place of any earlier one.
+    pub fn start_rival(&mut self, node: NodeId) {
+        let (link, port) = &mut self.network.links[node.0];
+        self.network.rivals.insert(node, Rival::start(self.now, link, port));
+    }
+
+    /// Stops the flow on a node's link, and says how many full datagrams it has delivered.
+    pub fn stop_rival(&mut self, node: NodeId) -> u64 {
+        self.network.rivals.remove(&node).map_or(0, |rival| rival.delivered)
     }
 
     /// Cuts or restores the way from one node to another. The way back is separate.
@@ -172,14 +192,17 @@ impl<'a> Simulation<'a> {
                 self.touched.pop_front();
             }
             let arrival = self.network.next_arrival();
-            let next = self.alarms.first().map_or(arrival, |&(alarm, _)| alarm.min(arrival));
+            let alarm = self.alarms.first().map_or(Instant::NEVER, |&(alarm, _)| alarm);
+            let next = arrival.min(alarm).min(self.network.next_rival());
             self.now = self.now.max(next.min(limit));
             if next > limit || next == Instant::NEVER {
                 return None;
             } else if next == arrival {
                 self.deliver();
-            } else {
+            } else if next == alarm {
                 self.wake();
+            } else {
+                self.network.step_rivals(self.now);
             }
         }
     }
@@ -190,35 +213,61 @@ impl<'a> Simulation<'a> {
         }
     }
 
-    fn deliver(&mut self) -> Option<()> {
-        let (id, Datagram { from, to, bytes, .. }) = self.network.pop_arrival()?;
+    fn deliver(&mut self) {
+        let Some((id, datagram)) = self.network.pop_arrival() else { return };
         self.touch(id);
-        let node = self.nodes.get_mut(id.0).filter(|node| node.is_running)?;
-        let reply = node.endpoint.handle_datagram(node.clock(self.now), &from, &bytes)?.to_vec();
-        assert!(reply.len() <= bytes.len(), "a reply is longer than its request");
-        self.inject(to, from, &reply);
-        Some(())
+        let node = &mut self.nodes[id.0];
+        if !node.is_running {
+            return;
+        }
+        if node.processor.host == Host::IDEAL {
+            self.hand_over(id, datagram);
+        } else {
+            node.processor.enqueue(self.now, datagram);
+        }
     }
 
-    fn wake(&mut self) -> Option<()> {
-        let (_, id) = self.alarms.pop_first()?;
+    fn hand_over(&mut self, id: NodeId, datagram: Datagram) {
+        let Datagram { from, to, traffic_class, bytes, .. } = datagram;
+        let node = &mut self.nodes[id.0];
+        if traffic_class & MARKED == MARKED {
+            node.endpoint.handle_mark(&from, &bytes);
+        }
+        let reply = node.endpoint.handle_datagram(node.clock(self.now), &from, &bytes);
+        if let Some(reply) = reply.map(<[u8]>::to_vec) {
+            assert!(reply.len() <= bytes.len(), "a reply is longer than its request");
+            self.inject(to, from, &reply);
+        }
+    }
+
+    /// Lets a node receive a batch, serve its timers and send, as an adapter's loop would.
+    fn wake(&mut self) {
+        let Some((_, id)) = self.alarms.pop_first() else { return };
         self.touch(id);
         let node = &mut self.nodes[id.0];
         node.wakes_at = Instant::NEVER;
-        node.is_running.then(|| node.endpoint.handle_timeout(node.clock(self.now)))
+        if !node.is_running {
+            return;
+        }
+        let Some(batch) = node.processor.wake(self.now, &mut self.network.rng) else { return };
+        node.received += batch.len();
+        batch.into_iter().for_each(|datagram| self.hand_over(id, datagram));
+        let node = &mut self.nodes[id.0];
+        node.endpoint.handle_timeout(node.clock(self.now));
     }
 
     /// Sends one run if the node's link is idle, and sets the node's alarm.
     fn transmit(&mut self, id: NodeId) {
         let (node, link) = (&mut self.nodes[id.0], self.network.links[id.0].0);
         let (clock, mtu) = (node.clock(self.now), node.endpoint.config().mtu);
-        if node.busy_until <= self.now
+        if node.busy_until.max(node.processor.free_at) <= self.now
             && let Some(transmit) = node.endpoint.poll_transmit(clock, node.batch)
         {
             let (from, to, traffic_class) = (id.address(), transmit.to, transmit.traffic_class);
             assert!((1..=node.batch).contains(&transmit.len()), "a run has the wrong length");
             let (mut segment, mut is_over) = (None, false);
             node.busy_until = self.now;
+            node.processor.work(self.now, transmit.len());
             for bytes in transmit {
                 let segment = *segment.get_or_insert(bytes.len());
                 assert!(!is_over && bytes.len() <= segment, "a run has uneven datagrams");
@@ -234,9 +283,13 @@ impl<'a> Simulation<'a> {
                 });
             }
         }
-        let link_is_free_at =
-            if node.endpoint.wants_to_transmit() { node.busy_until } else { Instant::NEVER };
-        let alarm = node.deadline().min(link_is_free_at);
+        if node.received > 0 {
+            node.processor.work(self.now, std::mem::take(&mut node.received));
+        }
+        let mut alarm = node.processor.wakes_at(node.deadline());
+        if node.endpoint.wants_to_transmit() {
+            alarm = alarm.min(node.busy_until.max(node.processor.free_at));
+        }
         if alarm != node.wakes_at {
             self.alarms.remove(&(std::mem::replace(&mut node.wakes_at, alarm), id));
             self.alarms.insert((alarm, id));

@@ -12,9 +12,9 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 pub struct Address {
     /// An IPv6 or IPv4-mapped address, or a GID.
     pub host: [u8; 16],
-    /// A UDP port or a queue-pair number.
+    /// A queue-pair number, or else a UDP port under the upper half of an IPv6 scope.
     pub port: u32,
-    /// An IPv6 scope or a LID.
+    /// The lower half of an IPv6 scope, or a LID.
     pub link: u16,
     /// The adapter's number for the local address in use, so that replies leave from the address
     /// that was dialled. Zero matches any.
@@ -39,7 +39,9 @@ impl Address {
         let (host, port) = (Ipv6Addr::from(self.host), self.port as u16);
         match host.to_ipv4_mapped() {
             Some(host) => (host, port).into(),
-            None => SocketAddrV6::new(host, port, 0, self.link.into()).into(),
+            None => {
+                SocketAddrV6::new(host, port, 0, self.port & !0xffff | u32::from(self.link)).into()
+            }
         }
     }
 }
@@ -50,10 +52,11 @@ impl From<SocketAddr> for Address {
             IpAddr::V4(host) => host.to_ipv6_mapped(),
             IpAddr::V6(host) => host,
         };
-        let link = match address {
+        let scope = match address {
             SocketAddr::V4(_) => 0,
-            SocketAddr::V6(address) => address.scope_id() as u16,
+            SocketAddr::V6(address) => address.scope_id(),
         };
-        Self { host: host.octets(), port: address.port().into(), link, via: 0 }
+        let port = scope & !0xffff | u32::from(address.port());
+        Self { host: host.octets(), port, link: scope as u16, via: 0 }
     }
 }

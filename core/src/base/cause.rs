@@ -68,10 +68,10 @@ pub enum Departure {
     /// Nothing came from it for the whole timeout.
     #[error("the peer was lost: nothing came from it within the timeout")]
     Silent,
-    /// Its host said that its port has closed.
+    /// Its host has kept saying that its port has closed.
     #[error("the peer was lost: its process is gone")]
     Vanished,
-    /// It is heard, but frames do not reach it.
+    /// It answers small packets, but frames do not reach it.
     #[error(
         "the peer was lost: it is heard but acknowledges no data, so the path probably drops \
          large datagrams; lower the MTU"
@@ -83,6 +83,39 @@ pub enum Departure {
     /// It broke the protocol.
     #[error("the peer was lost: it broke the protocol")]
     Violation,
+    /// It is heard, but answers nothing, however small.
+    #[error(
+        "the peer was lost: it is heard, but nothing from this end reaches it; check firewalls and \
+         routes in that direction"
+    )]
+    Unheard,
+    /// The timeout passed, and this was why datagrams for it could not be sent.
+    #[error("the peer cannot be reached: {0}")]
+    Unsent(SendError),
+}
+
+/// Why a datagram did not leave this host, or why a router did not pass it on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum SendError {
+    /// As `EPERM`, or ICMP's "administratively prohibited".
+    #[error("a firewall forbids sending to it")]
+    Prohibited,
+    /// As `EHOSTUNREACH` or `ENETUNREACH`.
+    #[error("there is no route to its host, or that host is down")]
+    Unreachable,
+    /// As `ENOBUFS`, or a full send queue.
+    #[error("this host's send buffers are full")]
+    NoBuffer,
+    /// Any other reason.
+    #[error("this host refuses to send to it")]
+    Other,
+}
+
+impl SendError {
+    /// Every reason.
+    pub const ALL: &[Self] = &[Self::Prohibited, Self::Unreachable, Self::NoBuffer, Self::Other];
 }
 
 impl Departure {

@@ -20,6 +20,17 @@ pub struct Config {
     pub aliases: u32,
     /// Each stream's buffers. Their size is cut down to what a datagram holds.
     pub stream: Settings,
+    /// Buffers that all streams share, so that a window can grow to a long path. One peer gets at most
+    /// half. With zero, each stream keeps the window that it began with.
+    #[cfg(feature = "adaptive")]
+    pub spare_buffers: u32,
+    /// Whether to use explicit congestion notification. The owner must then send each datagram with
+    /// its traffic class, and [report](crate::Endpoint::handle_mark) each that arrives marked.
+    #[cfg(feature = "adaptive")]
+    pub ecn: bool,
+    /// Whether to find the largest datagram that each path carries, where that is less than `mtu`.
+    #[cfg(feature = "adaptive")]
+    pub mtu_discovery: bool,
     /// Buffers for frames that arrive out of order. One peer gets at most half.
     pub reorder_buffers: u32,
     /// Buffers for small messages, for each peer and direction. Zero turns messages off.
@@ -28,9 +39,8 @@ pub struct Config {
     pub transfers: u32,
     /// How long a peer may be silent before it is lost.
     pub timeout: Duration,
-    /// How late this host and its peers may be with a timer. Resends wait this much longer, delay
-    /// must last this long to count as congestion, and an acknowledgement waits a quarter of it for
-    /// a frame to ride on.
+    /// How late this host and its peers may be with a timer. Resends wait this much longer. An
+    /// acknowledgement waits a quarter of it for a frame to ride on, and a burst lasts an eighth.
     pub timer_slack: Duration,
     /// The queueing delay that congestion control aims for.
     pub target_delay: Duration,
@@ -45,6 +55,14 @@ pub struct Config {
     #[cfg(feature = "express")]
     #[doc(hidden)]
     pub express: bool,
+}
+
+/// See the fields of [`Config`] with these names.
+#[derive(Clone, Copy)]
+pub(crate) struct Adaptive {
+    pub(crate) spare_buffers: u32,
+    pub(crate) ecn: bool,
+    pub(crate) mtu_discovery: bool,
 }
 
 /// Why an endpoint cannot be made.
@@ -90,6 +108,12 @@ impl Config {
         listeners: 1,
         aliases: 0,
         stream: Settings::new(Settings::MAX_BUFFER_SIZE, 3, 2),
+        #[cfg(feature = "adaptive")]
+        spare_buffers: 0,
+        #[cfg(feature = "adaptive")]
+        ecn: false,
+        #[cfg(feature = "adaptive")]
+        mtu_discovery: false,
         reorder_buffers: 4,
         message_frames: 1,
         transfers: 1,
@@ -119,4 +143,22 @@ impl Config {
         target_delay: Duration::from_millis(1),
         ..Self::EMBEDDED
     };
+
+    /// How many streams there can be, large messages included.
+    pub(crate) const fn stream_slots(&self) -> u64 {
+        self.streams as u64 + 2 * self.transfers as u64
+    }
+
+    /// The settings of the `adaptive` feature, which are all off without it.
+    #[inline]
+    pub(crate) const fn adaptive(&self) -> Adaptive {
+        #[cfg(feature = "adaptive")]
+        return Adaptive {
+            spare_buffers: self.spare_buffers,
+            ecn: self.ecn,
+            mtu_discovery: self.mtu_discovery,
+        };
+        #[cfg(not(feature = "adaptive"))]
+        Adaptive { spare_buffers: 0, ecn: false, mtu_discovery: false }
+    }
 }

@@ -2,6 +2,8 @@
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use super::cause::SendError;
+
 /// Why a datagram or a frame was thrown away.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
@@ -74,12 +76,24 @@ pub struct Counters {
     /// Frames sent again.
     pub frames_resent: u64,
     discards: [u64; Discard::ALL.len()],
+    unsent: [u64; SendError::ALL.len()],
 }
 
 impl Counters {
     /// How many were thrown away for `reason`.
     pub fn discarded(&self, reason: Discard) -> u64 {
         self.discards.get(reason as usize).copied().unwrap_or(0)
+    }
+
+    /// How many datagrams could not be sent for `reason`.
+    pub fn unsent(&self, reason: SendError) -> u64 {
+        self.unsent.get(reason as usize).copied().unwrap_or(0)
+    }
+
+    pub(crate) fn count_unsent(&mut self, reason: SendError, datagrams: u32) {
+        if let Some(count) = self.unsent.get_mut(reason as usize) {
+            *count += u64::from(datagrams);
+        }
     }
 
     #[inline]

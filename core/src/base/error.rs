@@ -74,7 +74,11 @@ impl embedded_io::Error for Error {
             Self::Connection(Failure::Refused(_)) | Self::Mismatch(_) => Kind::ConnectionRefused,
             Self::Connection(Failure::Peer(cause)) | Self::Peer(cause) => match cause {
                 Departure::Absent | Departure::Denied(_) => Kind::ConnectionRefused,
-                Departure::Unanswered | Departure::Silent | Departure::Stalled => Kind::TimedOut,
+                Departure::Unanswered
+                | Departure::Silent
+                | Departure::Stalled
+                | Departure::Unheard
+                | Departure::Unsent(_) => Kind::TimedOut,
                 _ => Kind::ConnectionReset,
             },
             Self::Connection(Failure::TimedOut) => Kind::TimedOut,

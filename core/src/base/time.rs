@@ -157,6 +157,30 @@ impl Timestamp {
     }
 }
 
+/// An [`Instant`] to within 2 to the `SHIFT` nanoseconds, in 16 bits. It wraps, so it means something
+/// only beside an instant that is less than 2 to the 15 such steps away.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Coarse<const SHIFT: u32>(u16);
+
+impl<const SHIFT: u32> Coarse<SHIFT> {
+    pub(crate) const ZERO: Self = Self(0);
+
+    /// The last step that is not after `instant`.
+    pub(crate) fn of(instant: Instant) -> Self {
+        Self((instant.0 >> SHIFT) as u16)
+    }
+
+    /// The first step that is after `instant`.
+    pub(crate) fn after(instant: Instant) -> Self {
+        Self(Self::of(instant).0.wrapping_add(1))
+    }
+
+    pub(crate) fn instant_near(self, now: Instant) -> Instant {
+        let ahead = self.0.wrapping_sub(Self::of(now).0).cast_signed();
+        Instant((now.0 >> SHIFT << SHIFT).saturating_add_signed(i64::from(ahead) << SHIFT))
+    }
+}
+
 impl Add<Duration> for Instant {
     type Output = Self;
 

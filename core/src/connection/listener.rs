@@ -54,13 +54,13 @@ impl<'a> Listeners<'a> {
     pub(super) const fn size(config: &Config) -> u64 {
         let listeners = config.listeners as u64;
         Arena::zeroed_size::<Listener>(listeners)
-            + Chains::<ListenerIndex, StreamIndex>::size(listeners, Streams::slot_count(config))
+            + Chains::<ListenerIndex, StreamIndex>::size(listeners, config.stream_slots())
     }
 
     pub(super) fn new(config: &Config, arena: &mut Arena<'a>) -> Result<Self, ConfigError> {
         Ok(Self {
             slots: arena.zeroed(config.listeners)?,
-            queues: Chains::new(arena, config.listeners, Streams::slot_count(config) as u32),
+            queues: Chains::new(arena, config.listeners, config.stream_slots() as u32),
         })
     }
 

@@ -42,7 +42,7 @@ pub(crate) struct Connections<'a> {
 impl<'a> Connections<'a> {
     /// The bytes of tables that the layer takes.
     pub(crate) const fn table_size(config: &Config) -> u64 {
-        Arena::zeroed_size::<Connection>(Streams::slot_count(config))
+        Arena::zeroed_size::<Connection>(config.stream_slots())
             + Listeners::size(config)
             + Replies::size(config)
     }
@@ -54,7 +54,7 @@ impl<'a> Connections<'a> {
 
     pub(crate) fn new(config: &Config, arena: &mut Arena<'a>) -> Result<Self, ConfigError> {
         Ok(Self {
-            records: arena.zeroed(Streams::slot_count(config) as u32)?,
+            records: arena.zeroed(config.stream_slots() as u32)?,
             listeners: Listeners::new(config, arena)?,
             replies: Replies::new(config, arena),
         })

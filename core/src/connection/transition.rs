@@ -114,7 +114,7 @@ impl Connections<'_> {
         if lower.context.now() >= deadline {
             let why = match lower.streams.slot(index).peer() {
                 Some(peer) if lower.peers.slot(peer).phase().is_dialing() => {
-                    Failure::Peer(Departure::Unanswered)
+                    Failure::Peer(lower.peers.slot(peer).why_unanswered())
                 }
                 _ => Failure::TimedOut,
             };

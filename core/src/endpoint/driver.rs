@@ -3,6 +3,7 @@
 
 use super::Endpoint;
 use crate::base::address::Address;
+use crate::base::cause::Departure;
 use crate::base::error::Error;
 use crate::base::handle::{ConnectionId, ListenerId, PeerId};
 use crate::base::time::Instant;
@@ -81,6 +82,33 @@ impl<M: Memory> Endpoint<'_, M> {
             self.lower.peers.mark_self(index);
         }
         Ok(self.lower.peers.id(index))
+    }
+
+    /// Whether all that waits to be sent is a little bulk data, too little for an offloaded send of
+    /// `run` datagrams. While its writer's [burst](crate::driver::Coalescer) goes on, it had better
+    /// wait for more.
+    #[inline]
+    pub fn has_only_runt(&self, run: usize) -> bool {
+        self.lower.peers.has_only_runt(&self.lower.context.pool, run)
+    }
+
+    /// A count of the frames that a connection's peer has acknowledged. It wraps.
+    pub fn progress(&self, connection: ConnectionId) -> Option<u32> {
+        let peer = self.connection_info(connection).ok()?.peer?;
+        Some(self.lower.peers.resolve(peer).ok()?.progress())
+    }
+
+    /// The cause to give for a dial whose own deadline has passed.
+    pub fn why_unanswered(&self, peer: PeerId) -> Departure {
+        self.lower.peers.resolve(peer).map_or(Departure::Unanswered, |slot| slot.why_unanswered())
+    }
+
+    /// Whether there is a peer at `address` that uses its local side.
+    pub fn has_peer_via(&self, address: &Address) -> bool {
+        self.lower
+            .peers
+            .find(address)
+            .is_some_and(|it| self.lower.peers.slot(it).address() == *address)
     }
 
     /// Ends a tentative dial. A peer that only such dials have asked for is released with the last

@@ -24,6 +24,7 @@ pub use shared::Shared;
 pub use sizing::Storage;
 
 use crate::base::address::Address;
+use crate::base::cause::SendError;
 use crate::base::config::{Config, ConfigError};
 use crate::base::counters::Counters;
 use crate::base::time::Instant;
@@ -117,8 +118,17 @@ impl<'a, M: Memory> Endpoint<'a, M> {
         self.route_datagram(from, datagram)
     }
 
+    /// Takes the news that `datagram` has arrived with ECN's "congestion experienced" mark. It is to
+    /// be given to [`Self::handle_datagram`] as well.
+    #[cfg(feature = "adaptive")]
+    #[doc(alias = "ECN", alias = "CE")]
+    pub fn handle_mark(&mut self, from: &Address, datagram: &[u8]) {
+        self.lower.peers.handle_mark(from, datagram);
+    }
+
     /// Takes the news, such as ICMP's "port unreachable", that nothing is at `to`. It is believed
-    /// only if `datagram` is the start of one that this endpoint sent there.
+    /// only if `datagram` is the start of one that this endpoint sent there. It ends a dial at once.
+    /// An established peer is pinged, and is lost if such news keeps coming for 0.7 s.
     ///
     /// Hand over the datagrams that have arrived first: the peer may have ended in order.
     pub fn handle_unreachable(&mut self, to: &Address, datagram: &[u8]) {
@@ -126,13 +136,27 @@ impl<'a, M: Memory> Endpoint<'a, M> {
         self.route_closed(closed);
     }
 
+    /// Takes the news that this many datagrams for `to` could not be sent. They are counted, and sent
+    /// again like any that are lost. If the peer is lost for it, its departure gives the reason.
+    pub fn handle_send_error(&mut self, to: &Address, error: SendError, datagrams: u32) {
+        self.lower.peers.handle_send_error(&mut self.lower.context, to, error, datagrams);
+    }
+
+    /// Takes the news, from the host's routes or from ICMP, that the path to the peer at `to` carries
+    /// no datagram of more than `mtu` bytes. It needs [`Config::mtu_discovery`].
+    #[cfg(feature = "adaptive")]
+    #[doc(alias = "PMTUD", alias = "EMSGSIZE")]
+    pub fn handle_path_mtu(&mut self, to: &Address, mtu: u16) {
+        self.lower.peers.handle_path_mtu(&self.lower.context, to, mtu);
+    }
+
     /// Serves timers that are due. If many are, the next deadline is still in the past.
     pub fn handle_timeout(&mut self, now: Instant) {
         self.lower.context.advance(now);
         let now = self.lower.context.now();
         for _ in 0..TIMER_BATCH {
-            if let Some(peer) = self.lower.peers.pop_due_timer(now) {
-                let closed = self.lower.peers.handle_timer(&mut self.lower.context, peer);
+            if let Some((peer, due_at)) = self.lower.peers.pop_due_timer(now) {
+                let closed = self.lower.peers.handle_timer(&mut self.lower.context, peer, due_at);
                 self.route_closed(closed);
             } else if let Some(stream) = self.lower.streams.pop_due_timer(now) {
                 self.route_stream_timer(stream);

@@ -17,7 +17,7 @@ impl<M: Memory> Endpoint<'_, M> {
     /// follows within the timeout.
     pub fn dial(&mut self, now: Instant, address: Address) -> Result<PeerId, Error> {
         self.lower.context.advance(now);
-        let index = self.lower.peers.dial(&mut self.lower.context, &address)?;
+        let index = self.lower.peers.dial_once(&mut self.lower.context, &address)?;
         self.lower.peer(index).keep();
         Ok(self.lower.peers.id(index))
     }

@@ -5,10 +5,10 @@
 
 use super::Endpoint;
 use crate::base::address::Address;
-use crate::base::broken_invariant;
 use crate::base::cause::{Departure, Failure, Violation};
 use crate::base::counters::Discard;
 use crate::base::index::{PeerIndex, StreamIndex};
+use crate::base::{ADAPTIVE, broken_invariant};
 use crate::connection::Connections;
 use crate::discovery::locate;
 use crate::message::{BadMessages, Messages};
@@ -16,7 +16,7 @@ use crate::peer::{Acked, Inbound, Intake, PeerClosed, PeerMut, Response, Routed,
 use crate::storage::frame::{Body, Owner};
 use crate::storage::memory::Memory;
 use crate::stream::{Answer, Purpose, Rejected, Streams};
-use crate::wire::{Kind, Packet};
+use crate::wire::{Features, Kind, Packet};
 
 /// What a frame calls for that needs more than its own peer.
 enum Escalation {
@@ -36,7 +36,12 @@ impl<M: Memory> Endpoint<'_, M> {
         if let Some(packet) = Routed::open(datagram)
             && let Some(peer) = self.lower.peers.sender_of(context, from, &packet)
         {
-            return match self.route_packet(peer, &packet) {
+            let outcome = if ADAPTIVE && packet.kind() == Kind::FRAGMENT {
+                self.route_fragment(from, peer, &packet)
+            } else {
+                self.route_packet(peer, &packet)
+            };
+            return match outcome {
                 Ok(reply) => Some(self.lower.peers.staged(reply?)),
                 Err(reason) => {
                     self.lower.context.counters.discard(peer, reason);
@@ -87,6 +92,34 @@ impl<M: Memory> Endpoint<'_, M> {
                 None => return Ok(reply),
             }
         }
+    }
+
+    /// Takes a piece of a frame, and then that frame if it is now whole.
+    #[cold]
+    #[inline(never)]
+    fn route_fragment(
+        &mut self,
+        from: &Address,
+        peer: PeerIndex,
+        piece: &Routed<'_>,
+    ) -> Result<Option<Staged>, Discard> {
+        self.route_packet(peer, piece)?;
+        if self.lower.peers.sender_of(&mut self.lower.context, from, piece).is_none() {
+            return Ok(None);
+        }
+        let counters = &mut self.lower.context.counters;
+        let Some(assembled) = self.lower.peers.assemble(counters, peer, piece)? else {
+            return Ok(None);
+        };
+        let mut outcome = Err(Discard::Malformed);
+        if let Some(packet) = Routed::open(assembled.packet())
+            && packet.kind().is_frame()
+            && self.lower.peers.sender_of(&mut self.lower.context, from, &packet) == Some(peer)
+        {
+            outcome = self.route_packet(peer, &packet);
+        }
+        self.lower.peers.give_back(assembled);
+        outcome
     }
 
     #[cold]
@@ -186,6 +219,7 @@ impl<M: Memory> Endpoint<'_, M> {
 
     /// Gives a stream's timer to its owner.
     pub(super) fn route_stream_timer(&mut self, stream: StreamIndex) {
+        self.lower.handle_idle_check(stream);
         match self.lower.streams.slot(stream).purpose() {
             Some(Purpose::Connection) => self.connections.handle_timer(&mut self.lower, stream),
             Some(_) => self.messages.handle_timer(&mut self.lower, stream),
@@ -237,19 +271,23 @@ fn deliver<M: Memory>(
     messages: &mut Messages<'_>,
     frame: &mut Inbound<'_>,
 ) -> Result<(), Escalation> {
-    match frame.kind {
-        Kind::STREAM => match streams.handle_frame(peer, frame) {
-            Ok(()) => Ok(()),
-            Err(Rejected::Violation(stream, why)) => Err(Escalation::StreamViolation(stream, why)),
-            Err(Rejected::Stale) => {
-                peer.context.counters.discard(peer.index(), Discard::StaleConnection);
-                Ok(())
-            }
-        },
+    let outcome = match frame.kind {
+        Kind::STREAM => streams.handle_frame(peer, frame),
         Kind::MESSAGES => {
-            messages.handle_frame(peer, frame).map_err(|BadMessages| Escalation::BadMessages)
+            return messages
+                .handle_frame(peer, frame)
+                .map_err(|BadMessages| Escalation::BadMessages);
         }
-        _ => Err(Escalation::Signal),
+        Kind::WINDOW if peer.has(Features::GROWTH) => streams.handle_window_frame(peer, frame),
+        _ => return Err(Escalation::Signal),
+    };
+    match outcome {
+        Ok(()) => Ok(()),
+        Err(Rejected::Violation(stream, why)) => Err(Escalation::StreamViolation(stream, why)),
+        Err(Rejected::Stale) => {
+            peer.context.counters.discard(peer.index(), Discard::StaleConnection);
+            Ok(())
+        }
     }
 }
 
@@ -276,6 +314,7 @@ fn route_acked<M: Memory>(
             | Kind::REFUSE
             | Kind::CONFIRM
             | Kind::WITHDRAW
+            | Kind::WINDOW
             | Kind::DISCONNECT => streams.handle_acked(peer, frames),
             _ => broken_invariant("no layer takes the acknowledgement of this kind of frame"),
         }

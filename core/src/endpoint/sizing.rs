@@ -45,7 +45,7 @@ impl<M: Memory> Storage<'_, M> {
 impl Config {
     /// The length of [`Storage::connections`].
     pub const fn connection_slots(&self) -> usize {
-        saturate(Streams::slot_count(self))
+        saturate(self.stream_slots())
     }
 
     /// The length of [`Storage::tables`].
@@ -75,7 +75,7 @@ impl Config {
         let slots = u64::from(self.peers.max(self.listeners).max(self.aliases));
         let frames = self.frames();
         if self.peers == 0
-            || slots.max(Streams::slot_count(self)) > Self::MAX_SLOTS.into()
+            || slots.max(self.stream_slots()) > Self::MAX_SLOTS.into()
             || self.message_frames > Settings::MAX_WINDOW
             || frames.buffered + frames.bare > 1 << 31
         {

@@ -67,7 +67,7 @@ impl Mailbox {
     ) -> Option<FrameIndex> {
         if let Some(id) = self.filling.get() {
             let used = usize::from(peer.context.pool[id].length);
-            if used + record::size_with_header(length) <= peer.max_body().into() {
+            if used + record::size_with_header(length) <= peer.best_body().into() {
                 return Some(id);
             }
             self.flush(peer);

@@ -35,7 +35,7 @@ use crate::storage::arena::Arena;
 use crate::storage::pool::Share;
 use crate::storage::queue::Queue;
 use crate::storage::table::{Table, ZeroedTable};
-use crate::stream::{Lower, Purpose, Streams};
+use crate::stream::{Lower, Purpose};
 
 /// The message layer.
 #[derive(Hash)]
@@ -57,7 +57,7 @@ impl<'a> Messages<'a> {
     /// The bytes of tables that the layer takes.
     pub(crate) const fn table_size(config: &Config) -> u64 {
         Arena::size::<Mailbox>(config.peers as u64)
-            + Arena::zeroed_size::<Transfer>(Streams::slot_count(config))
+            + Arena::zeroed_size::<Transfer>(config.stream_slots())
             + 4 * Queue::<PeerIndex>::size(config.peers as u64)
     }
 
@@ -70,7 +70,7 @@ impl<'a> Messages<'a> {
     pub(crate) fn new(config: &Config, arena: &mut Arena<'a>) -> Result<Self, ConfigError> {
         Ok(Self {
             mailboxes: arena.filled(config.peers, Mailbox::EMPTY),
-            transfers: arena.zeroed(Streams::slot_count(config) as u32)?,
+            transfers: arena.zeroed(config.stream_slots() as u32)?,
             occupied: Queue::new(arena, config.peers),
             eventful: Queue::new(arena, config.peers),
             blocked_sends: Queue::new(arena, config.peers),

@@ -2,14 +2,15 @@
 //! in "Between peers" in docs/wire.md.
 
 use super::packet::Routed;
+use crate::base::ADAPTIVE;
 use crate::base::counters::Discard;
 use crate::base::index::FrameIndex;
 use crate::base::time::Timestamp;
 use crate::storage::frame::{Body, FrameList};
 use crate::storage::memory::Memory;
 use crate::storage::pool::Pool;
+use crate::wire::Range;
 use crate::wire::sequence::{PacketNumber, Sequence};
-use crate::wire::{MAX_RANGES, Range};
 
 /// How soon the peer must hear what has arrived.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -45,6 +46,10 @@ pub(super) struct Receiver {
     pub(super) latest_received: PacketNumber,
     /// When it arrived.
     pub(super) latest_received_at: Timestamp,
+    /// How many packets have arrived with ECN's mark. It wraps.
+    pub(super) marks: u16,
+    /// No `ACK` has carried that count yet.
+    has_new_marks: bool,
     pub(super) ack_pending: AckPending,
     /// The peer sent END. Until the slot is used again, a resent END is acknowledged again.
     pub(super) has_ended: bool,
@@ -71,6 +76,8 @@ impl Receiver {
         reordered_count: 0,
         latest_received: PacketNumber::NONE,
         latest_received_at: Timestamp::ZERO,
+        marks: 0,
+        has_new_marks: false,
         ack_pending: AckPending::No,
         has_ended: false,
     };
@@ -79,6 +86,23 @@ impl Receiver {
     #[inline]
     pub(super) fn has_gaps(&self) -> bool {
         !self.reordered.is_empty()
+    }
+
+    /// Whether there is more to tell than a frame's header has room for.
+    #[inline]
+    pub(super) fn needs_own_packet(&self) -> bool {
+        self.has_gaps() || (ADAPTIVE && self.has_new_marks)
+    }
+
+    #[cfg(feature = "adaptive")]
+    pub(super) fn on_mark(&mut self) {
+        self.marks = self.marks.wrapping_add(1);
+        self.has_new_marks = true;
+        self.ack_pending = AckPending::Immediate;
+    }
+
+    pub(super) fn on_marks_reported(&mut self) {
+        self.has_new_marks = false;
     }
 
     /// Takes the frame that is next in order. It says how soon to acknowledge that, unless an
@@ -150,19 +174,19 @@ impl Receiver {
         pool.pop_front(&mut self.reordered)
     }
 
-    /// The lowest runs of held frames, for an `ACK`.
-    pub(super) fn ranges<M>(&self, pool: &Pool<'_, M>) -> heapless::Vec<Range, MAX_RANGES> {
-        let mut ranges = heapless::Vec::<Range, MAX_RANGES>::new();
-        for id in pool.iter(&self.reordered) {
-            let offset = pool[id].sequence.0.wrapping_sub(self.next_expected.0) as u16;
-            let end = offset.wrapping_add(1).into();
-            if let Some(last) = ranges.last_mut().filter(|last| last.end.get() == offset) {
-                last.end = end;
-            } else if ranges.push(Range { start: offset.into(), end }).is_err() {
-                break;
+    /// The runs of held frames, from the lowest, for an `ACK`.
+    pub(super) fn ranges<M>(&self, pool: &Pool<'_, M>) -> impl Iterator<Item = Range> {
+        let offset = |id: FrameIndex| pool[id].sequence.0.wrapping_sub(self.next_expected.0) as u16;
+        let mut offsets = pool.iter(&self.reordered).map(offset);
+        let mut next = offsets.next();
+        core::iter::from_fn(move || {
+            let start = next?;
+            let mut end = start;
+            while next == Some(end) {
+                (next, end) = (offsets.next(), end + 1);
             }
-        }
-        ranges
+            Some(Range { start: start.into(), end: end.into() })
+        })
     }
 
     /// Gives up the held frames of a peer that is gone.

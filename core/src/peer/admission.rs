@@ -1,12 +1,13 @@
-//! What becomes of datagrams that are not from an established peer: handshakes, stray packets, and
-//! packets that have bounced.
+//! What becomes of datagrams that are not from an established peer: handshakes and stray packets.
 
 use zerocopy::{FromZeros, Immutable, IntoBytes};
 
 use super::Peers;
 use super::ack::AckPending;
+use super::ecn::Ecn;
 use super::handshake::{Existing, OnHello, OnReply, Origin};
 use super::lifecycle::Input;
+use super::mtu::PathMtu;
 use super::packet::{Builder, Routed, Staged};
 use super::table::PeerClosed;
 use crate::base::address::Address;
@@ -15,7 +16,7 @@ use crate::base::counters::Discard;
 use crate::base::index::{PeerIndex, TableIndex};
 use crate::context::Context;
 use crate::storage::memory::Memory;
-use crate::wire::{Cookie, Handshake, Kind, Packet, Route};
+use crate::wire::{Cookie, Features, Handshake, Kind, Route};
 
 /// What a datagram leaves for the caller to do.
 #[derive(Default)]
@@ -88,26 +89,6 @@ impl<'a> Peers<'a> {
         self.slots[index].receiver.has_ended = true;
         let closed = self.close(context, index, Departure::Ended);
         Response { reply: Some(self.acknowledge_end(context, index)), closed }
-    }
-
-    /// Handles the news that `datagram` found no port at `to`.
-    pub(crate) fn handle_unreachable<M: Memory>(
-        &mut self,
-        context: &mut Context<'a, M>,
-        to: &Address,
-        datagram: &[u8],
-    ) -> Option<PeerClosed> {
-        let index = match Packet::parse(datagram).ok()? {
-            Packet::Handshake(hello) if hello.preamble.kind == Kind::HELLO => {
-                let dialler = self.slot_named(hello.from, to)?;
-                if !dialler.is_dialing || !self.identity.gave_route(dialler.id, hello.from) {
-                    return None;
-                }
-                dialler.id.index
-            }
-            _ => self.addressee_of(to, &Routed::open(datagram)?)?,
-        };
-        self.close(context, index, Departure::Vanished)
     }
 
     fn handle_hello<M: Memory>(
@@ -214,6 +195,12 @@ impl<'a> Peers<'a> {
         let slot = &mut self.slots[index];
         slot.session = session;
         slot.path.address = *from;
+        slot.path.mtu = PathMtu::new(session.mtu);
+        if context.config().adaptive().mtu_discovery && !slot.has(Features::FRAGMENTS) {
+            // A frame that turned out too large for the path could never reach this peer.
+            slot.path.mtu = PathMtu::unproven(session.mtu, context.now());
+        }
+        slot.path.ecn = if slot.has(Features::MARKS) { Ecn::AGREED } else { Ecn::OFF };
     }
 
     fn acknowledge_end<M: Memory>(
@@ -221,7 +208,7 @@ impl<'a> Peers<'a> {
         context: &mut Context<'a, M>,
         index: PeerIndex,
     ) -> Staged {
-        let ack = self.view(context, index).builder().ack();
+        let ack = self.view(context, index).builder().ack(0);
         self.common.outbox.stage(&ack)
     }
 
@@ -232,14 +219,14 @@ impl<'a> Peers<'a> {
     }
 
     /// The slot that `route` names, if it exists and is for `address`. The token is not checked.
-    fn slot_named(&self, route: Route, address: &Address) -> Option<Existing> {
+    pub(super) fn slot_named(&self, route: Route, address: &Address) -> Option<Existing> {
         let index = PeerIndex::new(route.slot.get());
         self.slots.lookup(index)?.path.address.matches(address).then(|| self.existing(index))
     }
 
     /// The peer at `address`, if `packet` is one that was sent to it. Only someone who saw that
     /// packet knows its route, so nobody else can pretend that it bounced.
-    fn addressee_of(&self, address: &Address, packet: &Routed<'_>) -> Option<PeerIndex> {
+    pub(super) fn addressee_of(&self, address: &Address, packet: &Routed<'_>) -> Option<PeerIndex> {
         let index = self.find(address)?;
         let slot = &self.slots[index];
         (slot.phase.is_established() && packet.was_sent_to(slot)).then_some(index)

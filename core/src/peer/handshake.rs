@@ -22,7 +22,7 @@ use crate::base::counters::Discard;
 use crate::base::handle::PeerId;
 use crate::base::index::TableIndex;
 use crate::base::time::Instant;
-use crate::wire::{Cookie, Handshake, Kind, Preamble, Route, VERSION};
+use crate::wire::{Cookie, Features, Handshake, Kind, Preamble, Route, VERSION};
 
 /// A cookie lasts until the end of the next epoch of 2^32 ns: from 4 to 9 seconds.
 const EPOCH_SHIFT: u32 = 32;
@@ -46,6 +46,8 @@ pub(super) struct Session {
     pub(super) mtu: u16,
     /// The smaller of the two ends' numbers of message frames.
     pub(super) message_frames: u16,
+    /// The features that both ends have.
+    pub(super) features: Features,
 }
 
 impl Session {
@@ -56,6 +58,7 @@ impl Session {
         alias: 0,
         mtu: 0,
         message_frames: 0,
+        features: Features::NONE,
     };
 
     /// A peer that is being dialled has a session only if its own `HELLO` has been welcomed.
@@ -188,6 +191,7 @@ impl Identity {
             alias: theirs.alias.get(),
             mtu: config.mtu.min(theirs.mtu.get()),
             message_frames: config.message_frames.min(theirs.message_frames.get()),
+            features: features(config).common(theirs.features.get()),
         }
     }
 }
@@ -216,6 +220,7 @@ impl Identity {
         packet.incarnation = self.incarnation.into();
         packet.alias = config.alias.into();
         packet.mtu = config.mtu.into();
+        packet.features = u16::from(features(config).0).into();
         packet.message_frames = config.message_frames.into();
         // The proof covers the flags.
         packet.flags = Handshake::KEYED;
@@ -257,6 +262,11 @@ impl Identity {
         self.secret.derive(domain, &[[id.index.get(), id.generation].as_bytes()])
     }
 
+    /// A random byte for slot `id`.
+    pub(super) fn jitter(&self, id: PeerId) -> u8 {
+        (self.draw(Domain::Token, id) >> u32::BITS) as u8
+    }
+
     fn token(&self, id: PeerId) -> u32 {
         self.draw(Domain::Token, id) as u32
     }
@@ -293,6 +303,15 @@ fn epoch(now: Instant) -> u32 {
 
 fn is_keyed(packet: &Handshake) -> bool {
     packet.flags & Handshake::KEYED != 0
+}
+
+fn features(config: &Config) -> Features {
+    let adaptive = config.adaptive();
+    Features::NONE
+        .with(Features::GROWTH, adaptive.spare_buffers > 0)
+        .with(Features::RANGES, adaptive.spare_buffers > 0)
+        .with(Features::MARKS, adaptive.ecn)
+        .with(Features::FRAGMENTS, adaptive.mtu_discovery)
 }
 
 fn check_mtu(packet: &Handshake) -> Result<(), Discard> {

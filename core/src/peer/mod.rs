@@ -7,11 +7,12 @@
 //!
 //! | Module | Its job |
 //! |---|---|
-//! | `lifecycle`, `handshake`, `liveness`, `congestion`, `rtt` | Pure decisions |
-//! | `table`, `admission`, `timer` | Apply them: take, find, admit and close peers |
+//! | `lifecycle`, `handshake`, `liveness`, `congestion`, `rtt`, `reordering`, `ecn`, `mtu` | Pure decisions |
+//! | `table`, `admission`, `timer`, `trouble` | Apply them: take, find, admit and close peers |
 //! | `packet` | Builds and opens every packet between peers |
+//! | `fragment` | Packets that are too large for the path |
 //! | `path` | An address, with its round trip, window and pacing |
-//! | `schedule`, `recovery` | What to send next, and what has been sent |
+//! | `schedule`, `lanes`, `recovery` | What to send next, and what has been sent |
 //! | `ack` | What has arrived, and when to say so |
 //! | `send`, `receive` | A peer's two directions, made of the above |
 
@@ -19,13 +20,18 @@ mod ack;
 mod admission;
 pub(crate) mod alias;
 mod congestion;
+mod ecn;
+mod fragment;
 mod handshake;
+mod lanes;
 mod lifecycle;
 mod liveness;
+mod mtu;
 mod packet;
 mod path;
 mod receive;
 mod recovery;
+mod reordering;
 mod rtt;
 mod schedule;
 mod secret;
@@ -35,6 +41,7 @@ mod table;
 mod timer;
 mod timing;
 mod transmit;
+mod trouble;
 
 use core::hash::{Hash, Hasher};
 use core::ops::Deref;
@@ -48,10 +55,12 @@ pub(crate) use recovery::{Acked, AckedFrames};
 pub(crate) use send::Outbound;
 pub use slot::{PeerInfo, PeerSlot};
 pub(crate) use table::PeerClosed;
-pub use transmit::Transmit;
+pub use transmit::{Errand, Transmit};
 
 use self::ack::ReorderBudget;
+use self::fragment::Fragments;
 use self::handshake::Identity;
+use self::lanes::Lanes;
 use self::packet::Outbox;
 use self::table::AddressIndex;
 use self::timing::Timing;
@@ -92,8 +101,10 @@ struct Common<'a> {
     ready: Queue<'a, PeerIndex>,
     /// The peers with a [`PeerEvent`] to report.
     eventful: Queue<'a, PeerIndex>,
+    lanes: Lanes<'a>,
     reorder: ReorderBudget,
     outbox: Outbox<'a>,
+    fragments: Fragments<'a>,
 }
 
 /// One peer, borrowed with all that it needs for one packet or one call.
@@ -117,7 +128,9 @@ impl<'a> Peers<'a> {
     pub(crate) const fn table_size(config: &Config) -> u64 {
         let peers = config.peers as u64;
         AddressIndex::size(peers)
-            + Arena::size::<u8>(Outbox::SIZE as u64)
+            + Lanes::size(config)
+            + Fragments::size(config)
+            + Arena::size::<u8>(Outbox::size(config) as u64)
             + Timers::<PeerIndex>::size(peers)
             + 5 * Queue::<PeerIndex>::size(peers)
     }
@@ -145,8 +158,10 @@ impl<'a> Peers<'a> {
                 timers: Timers::new(arena, config.peers),
                 ready: Queue::new(arena, config.peers),
                 eventful: Queue::new(arena, config.peers),
+                lanes: Lanes::new(config, arena),
                 reorder: ReorderBudget::new(config.reorder_buffers),
-                outbox: Outbox::new(arena),
+                fragments: Fragments::new(config, arena),
+                outbox: Outbox::new(config, arena),
             },
             identity: Identity::new(seed),
             by_address: AddressIndex::new(arena, config.peers),
@@ -271,9 +286,11 @@ impl<M> Deref for PeerMut<'_, '_, M> {
 
 impl Hash for Peers<'_> {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        let Common { timers, ready, eventful, reorder, timing: _, outbox: _ } = &self.common;
+        let Common { timers, ready, eventful, lanes, reorder, fragments, timing: _, outbox: _ } =
+            &self.common;
         // The incarnation stands for all that is drawn from the seed.
         (self.incarnation(), &self.slots, &self.by_address, &self.free, self.live).hash(state);
-        (timers, ready, eventful, reorder, &self.unconfirmed, &self.departed).hash(state);
+        (timers, ready, eventful, lanes, reorder, fragments, &self.unconfirmed, &self.departed)
+            .hash(state);
     }
 }

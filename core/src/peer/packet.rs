@@ -9,15 +9,19 @@ use zerocopy::{FromZeros, Immutable, IntoBytes};
 
 use super::ack::Receiver;
 use super::slot::PeerSlot;
+use crate::base::ADAPTIVE;
 use crate::base::address::Address;
 use crate::base::bytes::copy;
+use crate::base::config::Config;
 use crate::base::counters::Discard;
 use crate::base::index::{PeerIndex, TableIndex};
 use crate::base::time::{Duration, Instant, Ticks, Timestamp};
 use crate::storage::arena::Arena;
 use crate::storage::frame::Frame;
 use crate::wire::sequence::{PacketNumber, Sequence};
-use crate::wire::{HEADER_SIZE, Header, Kind, MAX_RANGES, Range, Route, elements, split};
+use crate::wire::{
+    HEADER_SIZE, Header, Kind, MANY_RANGES, MAX_RANGES, Range, Route, elements, split,
+};
 
 /// The most bytes in the body of a frame, in datagrams of `mtu` bytes.
 #[inline]
@@ -29,6 +33,30 @@ pub(crate) const fn max_body(mtu: u16) -> u16 {
 #[inline]
 pub(super) fn wire_size(frame: &Frame) -> u32 {
     HEADER_SIZE as u32 + u32::from(frame.length)
+}
+
+/// The `target` of a `PING` that tries the size in its `word`. No clock gets so far.
+const MTU_PROBE: u32 = u32::MAX;
+
+/// Which part of which packet a `FRAGMENT` has.
+#[derive(Clone, Copy)]
+pub(super) struct Piece {
+    /// The packet's own `serial`.
+    pub(super) serial: u16,
+    /// The bytes in the whole packet.
+    pub(super) length: u16,
+    pub(super) index: u16,
+    pub(super) pieces: u16,
+}
+
+impl Piece {
+    /// Where its bytes are in the packet. All pieces but the last are equally long.
+    pub(super) fn range(self) -> core::ops::Range<usize> {
+        let length = usize::from(self.length);
+        let each = length.div_ceil(usize::from(self.pieces).max(1));
+        let start = length.min(each * usize::from(self.index));
+        start..length.min(start + each)
+    }
 }
 
 /// An arriving packet that quotes a route.
@@ -44,6 +72,8 @@ pub(super) struct Ack<'d> {
     header: &'d Header,
     /// The frames that are held beyond the next expected one.
     pub(super) ranges: &'d [Range],
+    /// It has all the ranges that it may, and so says nothing of the frames beyond them.
+    pub(super) is_full: bool,
 }
 
 impl Ack<'_> {
@@ -63,6 +93,12 @@ impl Ack<'_> {
     #[inline]
     pub(super) fn latest_received(&self) -> PacketNumber {
         PacketNumber(self.header.echo.get())
+    }
+
+    /// How many marked packets have arrived, if it says. The count wraps.
+    #[inline]
+    pub(super) fn marks(&self) -> Option<u16> {
+        (ADAPTIVE && self.header.kind == Kind::ACK).then(|| self.header.word.get() as u16)
     }
 
     /// How long ago that packet arrived, unless that was too long to tell.
@@ -105,15 +141,16 @@ impl<'d> Routed<'d> {
         slot.session.route == self.header.route
     }
 
-    /// The acknowledgement in it, if it fits the datagram size that was agreed.
+    /// The acknowledgement in it, if it keeps to what was agreed with the peer in `slot`.
     #[inline]
-    pub(super) fn ack(&self, mtu: u16) -> Result<Ack<'d>, Discard> {
+    pub(super) fn ack(&self, slot: &PeerSlot) -> Result<Ack<'d>, Discard> {
         let header = self.header;
         let ranges = if header.kind == Kind::ACK { elements(self.body) } else { &[] };
-        if self.size() > mtu.into() || ranges.len() > MAX_RANGES {
+        let is_full = ranges.len() >= MAX_RANGES && ranges.len() >= slot.max_ranges();
+        if self.size() > slot.session.mtu.into() || (is_full && ranges.len() > slot.max_ranges()) {
             return Err(Discard::Malformed);
         }
-        Ok(Ack { header, ranges })
+        Ok(Ack { header, ranges, is_full })
     }
 
     /// The bytes that it took on the wire.
@@ -152,7 +189,18 @@ impl<'d> Routed<'d> {
         self.body
     }
 
-    /// In a `PONG`, when its `PING` was sent.
+    /// In a `FRAGMENT`, what it is a piece of.
+    pub(super) fn piece(&self) -> Piece {
+        let (index, pieces) = ((self.word() >> 16) as u16, self.word() as u16);
+        Piece { serial: self.header.serial.get(), length: self.target() as u16, index, pieces }
+    }
+
+    /// In a `PING` or its `PONG`, the size of the `PING`, if that was sent to try it.
+    pub(super) fn probed_size(&self) -> Option<u16> {
+        (self.target() == MTU_PROBE).then(|| self.word() as u16)
+    }
+
+    /// In a `PING` or its `PONG`, when the `PING` was sent.
     pub(super) fn ping_time(&self) -> Instant {
         Instant::from_nanos(u64::from(self.target()) << 32 | u64::from(self.word()))
     }
@@ -194,14 +242,34 @@ impl Builder {
         }
     }
 
-    pub(super) fn ack(&self) -> Header {
-        Header { kind: Kind::ACK, ..self.common }
+    pub(super) fn ack(&self, marks: u16) -> Header {
+        Header { kind: Kind::ACK, word: u32::from(marks).into(), ..self.common }
     }
 
     /// A `PING` carries the time, so nothing need be kept until its `PONG` comes.
     pub(super) fn ping(&self, now: Instant) -> Header {
         let (target, word) = ((now.as_nanos() >> 32) as u32, now.as_nanos() as u32);
         Header { kind: Kind::PING, target: target.into(), word: word.into(), ..self.common }
+    }
+
+    /// The header of a `PING` that is to be padded to `size` bytes.
+    pub(super) fn mtu_probe(&self, size: u16) -> Header {
+        Header {
+            kind: Kind::PING,
+            target: MTU_PROBE.into(),
+            word: u32::from(size).into(),
+            ..self.common
+        }
+    }
+
+    pub(super) fn fragment(&self, piece: Piece) -> Header {
+        Header {
+            kind: Kind::FRAGMENT,
+            serial: piece.serial.into(),
+            target: u32::from(piece.length).into(),
+            word: (u32::from(piece.index) << 16 | u32::from(piece.pieces)).into(),
+            ..self.common
+        }
     }
 
     pub(super) fn pong(&self, ping: &Routed<'_>) -> Header {
@@ -232,21 +300,47 @@ impl Staged {
 }
 
 impl<'a> Outbox<'a> {
-    /// The bytes of tables that it takes: those of the longest `ACK`.
-    pub(super) const SIZE: u32 = (HEADER_SIZE + MAX_RANGES * size_of::<Range>()) as u32;
+    /// The bytes of tables that it takes: those of the longest `ACK`, or of a probe of the path's MTU.
+    pub(super) const fn size(config: &Config) -> u32 {
+        let ranges = if config.adaptive().spare_buffers > 0 { MANY_RANGES } else { MAX_RANGES };
+        let ack = (HEADER_SIZE + ranges * size_of::<Range>()) as u32;
+        if config.adaptive().mtu_discovery && config.mtu as u32 > ack {
+            config.mtu as u32
+        } else {
+            ack
+        }
+    }
 
-    pub(super) fn new(arena: &mut Arena<'a>) -> Self {
-        Self(arena.slice(Self::SIZE))
+    pub(super) fn new(config: &Config, arena: &mut Arena<'a>) -> Self {
+        Self(arena.slice(Self::size(config)))
     }
 
     pub(super) fn stage(&mut self, packet: &(impl IntoBytes + Immutable)) -> Staged {
         Staged::of(copy(self.0, packet.as_bytes()))
     }
 
-    pub(super) fn stage_ack(&mut self, header: &Header, ranges: &[Range]) -> Staged {
+    pub(super) fn stage_ack(
+        &mut self,
+        header: &Header,
+        ranges: impl Iterator<Item = Range>,
+    ) -> Staged {
+        let mut length = copy(self.0, header.as_bytes());
+        for range in ranges {
+            length += copy(self.0.get_mut(length..).unwrap_or_default(), range.as_bytes());
+        }
+        Staged::of(length)
+    }
+
+    pub(super) fn stage_with_body(&mut self, header: &Header, body: &[u8]) -> Staged {
+        let length = copy(self.0, header.as_bytes());
+        Staged::of(length + copy(self.0.get_mut(length..).unwrap_or_default(), body))
+    }
+
+    /// Stages `header`, and zeros up to `size` bytes.
+    pub(super) fn stage_padded(&mut self, header: &Header, size: u16) -> Staged {
+        self.0.fill(0);
         copy(self.0, header.as_bytes());
-        let room = self.0.get_mut(HEADER_SIZE..).unwrap_or_default();
-        Staged::of(HEADER_SIZE + copy(room, ranges.as_bytes()))
+        Staged::of(size.into())
     }
 
     #[inline]

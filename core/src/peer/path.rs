@@ -2,11 +2,16 @@
 //!
 //! The order of frames belongs to the peer, and the numbering of packets to the path.
 
-use super::congestion::{Congestion, Feedback};
+use super::congestion::{Congestion, Feedback, Pace};
+use super::ecn::Ecn;
+use super::mtu::PathMtu;
+use super::reordering::Reordering;
 use super::rtt::Rtt;
 use super::timing::Timing;
+use crate::base::ADAPTIVE;
 use crate::base::address::Address;
 use crate::base::time::{Instant, Ticks, Timestamp};
+use crate::storage::frame::Frame;
 use crate::wire::sequence::PacketNumber;
 
 /// The most frames between two requests for an acknowledgement.
@@ -27,6 +32,9 @@ pub(super) struct Path {
     since_ack_request: u16,
     /// Probe timeouts since the last measured round trip.
     pub(super) pto_count: u8,
+    reordering: Reordering,
+    pub(super) ecn: Ecn,
+    pub(super) mtu: PathMtu,
 }
 
 /// Which packets ask for an acknowledgement at once.
@@ -38,20 +46,39 @@ pub(super) struct AckPolicy {
     interval: u16,
 }
 
-/// What one acknowledgement newly tells of the packets on a path.
-pub(super) struct AckSummary {
+/// What one acknowledgement, or one timer, newly tells of the packets on a path.
+pub(super) struct Findings {
     /// The packet that reached the peer last.
     pub(super) latest_received: PacketNumber,
+    now: Timestamp,
     /// When that packet was sent, if it is newly acknowledged.
     pub(super) latest_sent_at: Option<Timestamp>,
-    /// How long the peer took to acknowledge it, unless that was too long to tell.
-    pub(super) ack_delay: Option<Ticks>,
+    /// The round trip of that packet, if it can be told.
+    sample: Option<Ticks>,
     /// How many frames are newly acknowledged.
     pub(super) acked: u32,
-    /// Whether any frame is newly found to be lost.
-    pub(super) any_lost: bool,
-    /// Frames in flight before the acknowledgement came.
-    pub(super) prior_in_flight: u16,
+    /// How many are newly taken for lost.
+    pub(super) lost: u32,
+    /// The last packet among those, if there are any.
+    pub(super) latest_lost: PacketNumber,
+    /// How many frames that were taken for lost have arrived after all.
+    pub(super) spurious: u32,
+    /// Whether a frame has arrived after it was overtaken.
+    pub(super) was_reordered: bool,
+    /// Whether a queue has marked any packet.
+    pub(super) is_marked: bool,
+    /// Frames in flight before this news.
+    prior_in_flight: u16,
+}
+
+impl Findings {
+    /// Takes the round trip, as in RFC 9002 section 5, unless the peer's delay is unknown.
+    #[inline]
+    pub(super) fn measure(&mut self, ack_delay: Option<Ticks>) {
+        if let (Some(sent_at), Some(ack_delay)) = (self.latest_sent_at, ack_delay) {
+            self.sample = Some((self.now.since(sent_at) - ack_delay).max(Ticks(1)));
+        }
+    }
 }
 
 impl Path {
@@ -65,6 +92,9 @@ impl Path {
         in_flight: 0,
         since_ack_request: 0,
         pto_count: 0,
+        reordering: Reordering::NONE,
+        ecn: Ecn::OFF,
+        mtu: PathMtu::new(0),
     };
 
     /// How many more frames the congestion window allows.
@@ -102,52 +132,104 @@ impl Path {
         false
     }
 
-    /// Holds the next burst back, after one of `frames` frames.
+    /// The most frames in the next burst, if pacing limits that.
     #[inline]
-    pub(super) fn pace(&mut self, frames: u32, now: Instant, timing: &Timing) {
-        if let Some(pause) = self.congestion.pause(frames, self.in_flight.into(), self.rtt) {
-            self.paced_until = now + pause.min(timing.longest_pause()).duration();
+    pub(super) fn burst_limit(pace: Option<Pace>) -> u32 {
+        pace.map_or(u32::MAX, |pace| (pace.burst / pace.spacing.0).0.max(2))
+    }
+
+    /// Holds the next burst back, after one of `frames` frames. This is a token bucket.
+    #[inline]
+    pub(super) fn pace(&mut self, pace: Pace, frames: u32, now: Instant, timing: &Timing) {
+        let earliest =
+            Instant::from_nanos(now.as_nanos().saturating_sub(pace.burst.duration().as_nanos()));
+        let pause = (pace.spacing * frames).min(timing.longest_pause());
+        self.paced_until = self.paced_until.max(earliest) + pause.duration();
+    }
+
+    /// Begins to gather the news of an acknowledgement that echoes `latest_received`.
+    #[inline]
+    pub(super) fn findings(&self, latest_received: PacketNumber, now: Instant) -> Findings {
+        Findings {
+            latest_received,
+            now: Timestamp::of(now),
+            latest_sent_at: None,
+            sample: None,
+            acked: 0,
+            lost: 0,
+            latest_lost: latest_received,
+            spurious: 0,
+            was_reordered: false,
+            is_marked: false,
+            prior_in_flight: self.in_flight,
         }
     }
 
-    /// Updates the round trip, as in RFC 9002 section 5, and the congestion window.
+    /// Updates the round trip, the congestion window and the allowance for reordering.
     #[inline]
-    pub(super) fn on_ack(&mut self, summary: &AckSummary, now: Timestamp, timing: &Timing) {
+    pub(super) fn on_findings(&mut self, findings: &Findings, timing: &Timing) {
         self.since_ack_request = self.since_ack_request.min(self.in_flight);
-        if summary.acked == 0 && !summary.any_lost {
+        if findings.acked == 0 && findings.lost == 0 && !findings.is_marked {
             return;
         }
-        let mut round_trip = self.rtt.smoothed();
-        if let Some(sent_at) = summary.latest_sent_at {
+        let timeouts = self.pto_count;
+        if findings.latest_sent_at.is_some() {
             self.pto_count = 0;
-            if let Some(ack_delay) = summary.ack_delay {
-                round_trip = (now.since(sent_at) - ack_delay).max(Ticks(1));
-                self.rtt = self.rtt.on_sample(round_trip);
+        }
+        if let Some(sample) = findings.sample {
+            let is_first = self.congestion.least_round_trip().is_none();
+            self.rtt = if is_first { Rtt::from_first(sample) } else { self.rtt.on_sample(sample) };
+        }
+        if findings.spurious > 0 {
+            self.reordering = self.reordering.on_spurious_loss();
+        } else if findings.was_reordered {
+            self.reordering = self.reordering.on_late_arrival();
+        } else if findings.lost > 0 {
+            self.reordering = self.reordering.on_loss();
+            if ADAPTIVE && self.congestion.would_lose_heavily(findings.acked, findings.lost) {
+                self.ecn.on_heavy_loss();
             }
         }
         let feedback = Feedback {
-            acked: summary.acked,
-            any_lost: summary.any_lost,
-            in_flight: summary.prior_in_flight.into(),
-            round_trip,
-            latest_received: summary.latest_received,
+            acked: findings.acked,
+            lost: findings.lost,
+            latest_lost: findings.latest_lost,
+            spurious: findings.spurious,
+            timeouts,
+            is_marked: findings.is_marked,
+            in_flight: findings.prior_in_flight.into(),
+            sample: findings.sample,
+            latest_received: findings.latest_received,
             next_packet: self.next_packet,
-            now,
         };
-        self.congestion = self.congestion.on_ack(&feedback, self.rtt, timing);
-        if self.congestion.is_smallest() {
-            // Delay that outlasts every cut is more likely a longer route than a queue.
-            self.rtt = self.rtt.with_minimum(round_trip);
-        }
+        self.congestion = self.congestion.on_feedback(&feedback, &self.rtt, timing);
+    }
+
+    /// Whether a frame that has been sent again is acknowledged for an earlier copy. It is if the peer
+    /// echoes an earlier packet, unless the resend has had the time to overtake that one.
+    pub(super) fn is_for_earlier_copy(&self, frame: &Frame, findings: &Findings) -> bool {
+        findings.latest_received.since(frame.packet_number) < 0
+            && findings.now.since(frame.sent_at) < self.congestion.quickest_answer()
+    }
+
+    /// Whether the path has lately been seen to reorder packets.
+    pub(super) fn reorders(&self) -> bool {
+        self.reordering.is_seen()
+    }
+
+    /// How long after it was sent an overtaken frame is lost.
+    pub(super) fn reorder_timeout(&self, timing: &Timing) -> Ticks {
+        let round_trip = self.rtt.smoothed();
+        round_trip + self.reordering.allowance(round_trip).min(timing.retry_interval)
     }
 
     /// Backs off after a probe timeout.
     pub(super) fn on_pto(&mut self) {
         self.pto_count = self.pto_count.saturating_add(1);
-        // One timeout is as likely a lost tail or a late peer as congestion.
-        if matches!(self.pto_count, 2 | 3) {
-            self.congestion = self.congestion.on_persistent_timeout(self.next_packet);
-        }
+        // Quick probes are no sign of congestion.
+        let quick = if self.congestion.expects_loss() { 2 } else { 0 };
+        let count = self.pto_count.saturating_sub(quick);
+        self.congestion = self.congestion.on_timeout(count, self.next_packet);
     }
 
     /// How long to wait for an acknowledgement before probing: the PTO of RFC 9002 section 6.2.
@@ -166,13 +248,13 @@ impl Path {
         }
         // The cap must not undercut the path itself. It ignores the smoothed time, which one pause
         // of this host can raise so far that no resend would come before the peer is lost.
-        let path = if self.rtt.is_measured() { self.rtt.minimum() * 2 } else { Ticks::ZERO };
+        let path = self.congestion.least_round_trip().map_or(Ticks::ZERO, |least| least * 2);
         timeout.min(timing.retry_interval.max(path.min(timing.retry_interval * 8) + timing.slack))
     }
 
     /// Whether a late acknowledgement more likely means a lost tail than a late timer.
     #[inline]
     fn expects_tail_loss(&self) -> bool {
-        self.congestion.is_narrow() && self.since_ack_request == 0 && self.pto_count == 0
+        self.congestion.expects_loss() && self.since_ack_request == 0 && self.pto_count < 2
     }
 }

@@ -6,17 +6,18 @@
 
 use super::ack::{AckPending, Intake};
 use super::lifecycle::Input;
-use super::packet::{Routed, Staged};
+use super::packet::{Routed, Staged, wire_size};
 use super::recovery::Acked;
 use super::{PeerMut, Peers};
+use crate::base::ADAPTIVE;
 use crate::base::address::Address;
 use crate::base::counters::Discard;
 use crate::base::index::PeerIndex;
-use crate::base::time::{Instant, Ticks, Timestamp};
+use crate::base::time::{Ticks, Timestamp};
 use crate::context::Context;
 use crate::storage::frame::{Body, Frame};
 use crate::storage::memory::Memory;
-use crate::wire::Kind;
+use crate::wire::{Features, Kind};
 
 /// A frame whose turn has come.
 #[derive(Clone, Copy)]
@@ -59,17 +60,22 @@ impl<M: Memory> PeerMut<'_, '_, M> {
     pub(crate) fn handle_ack(&mut self, packet: &Routed<'_>) -> Result<Acked, Discard> {
         self.context.counters.count(self.index, |counters| counters.receive(packet.size()));
         let (slot, now) = (&mut *self.slot, self.context.now());
-        let ack = packet.ack(slot.session.mtu)?;
+        let ack = packet.ack(slot)?;
         let (pool, timing) = (&mut self.context.pool, &self.common.timing);
-        let acked = slot.recovery.on_ack(&mut slot.path, pool, &ack, Timestamp::of(now), timing)?;
+        let acked = slot.recovery.on_ack(&mut slot.path, pool, &ack, now, timing)?;
         slot.liveness = slot.liveness.on_heard(now);
         if !acked.is_empty() {
+            slot.liveness = slot.liveness.on_progress(now);
+            if ADAPTIVE {
+                slot.path.mtu = slot.path.mtu.on_progress();
+            }
             if slot.recovery.outstanding() == 0 {
-                slot.recovery.pto_at = Instant::NEVER;
+                slot.recovery.stop_timer();
             } else {
-                slot.liveness = slot.liveness.on_progress(now);
                 self.restart_pto();
             }
+        } else if slot.recovery.awaits_overtaken {
+            self.arm_timer(self.slot.recovery.timer_at);
         }
         if self.slot.send_budget() > 0 {
             self.mark_ready();
@@ -96,7 +102,7 @@ impl<M: Memory> PeerMut<'_, '_, M> {
         }
         match receiver.on_next_frame(packet, Timestamp::of(now)) {
             AckPending::No => {}
-            AckPending::Delayed => self.arm_timer(now + self.common.timing.max_ack_delay),
+            AckPending::Delayed => self.arm_timer(now + self.common.timing.max_ack_delay()),
             AckPending::Immediate => self.mark_ready(),
         }
         let body = Body::Borrowed(packet.body());
@@ -131,15 +137,37 @@ impl<M: Memory> PeerMut<'_, '_, M> {
     #[inline]
     fn handle_control(&mut self, packet: &Routed<'_>) -> Result<(), Discard> {
         match packet.kind() {
-            Kind::PONG if self.slot.liveness.awaits_pong() => {
-                let round_trip = Ticks::of(self.context.now() - packet.ping_time());
-                self.slot.liveness = self.slot.liveness.on_pong(round_trip);
-                self.slot.unreported.pong = true;
-                self.common.eventful.push(self.index);
+            Kind::ACK | Kind::PING => Ok(()),
+            Kind::PONG => {
+                self.handle_pong(packet);
                 Ok(())
             }
-            Kind::ACK | Kind::PING | Kind::PONG => Ok(()),
+            Kind::FRAGMENT if self.slot.has(Features::FRAGMENTS) => Ok(()),
             _ => Err(Discard::UnknownKind),
+        }
+    }
+
+    #[cold]
+    fn handle_pong(&mut self, packet: &Routed<'_>) {
+        let (slot, now) = (&mut *self.slot, self.context.now());
+        slot.liveness = slot.liveness.on_answer();
+        let discovers_mtu = self.context.config().adaptive().mtu_discovery;
+        if discovers_mtu && let Some(size) = packet.probed_size() {
+            slot.path.mtu = slot.path.mtu.on_answer(size, now);
+            return self.probe_mtu();
+        }
+        if slot.liveness.awaits_pong() {
+            slot.liveness = slot.liveness.on_pong(Ticks::of(now - packet.ping_time()));
+            slot.unreported.pong = true;
+            self.common.eventful.push(self.index);
+        }
+        if discovers_mtu
+            && slot.path.pto_count >= 2
+            && let Some(oldest) = slot.recovery.unacked.first()
+        {
+            let stuck = wire_size(&self.context.pool[oldest]) as u16;
+            slot.path.mtu = slot.path.mtu.on_stuck_frame(stuck, slot.session.mtu, now);
+            self.probe_mtu();
         }
     }
 }

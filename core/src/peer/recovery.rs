@@ -1,37 +1,40 @@
 //! The frames that have been sent to one peer and not acknowledged, and which of them are lost.
 //!
-//! A frame is lost when one that was sent well after it has arrived (RFC 9002 section 6.1.1). A
-//! probe timeout only sends the oldest frame again, whose acknowledgement then shows what else is
-//! missing (section 6.2).
+//! A frame is lost when one that was sent well after it has arrived (RFC 9002 section 6.1.1). On a
+//! path that has been seen to reorder, an overtaken frame is given time instead, as in RACK
+//! (RFC 8985). A probe timeout only sends the oldest frame again, whose acknowledgement then shows
+//! what else is missing.
 
 use super::packet::Ack;
-use super::path::{AckSummary, Path};
+use super::path::{Findings, Path};
 use super::timing::Timing;
 use crate::base::counters::Discard;
 use crate::base::index::{FrameIndex, Link};
-use crate::base::time::{Instant, Timestamp};
+use crate::base::time::{Instant, Ticks, Timestamp};
 use crate::storage::frame::{Flight, Frame, FrameList, Owner};
 use crate::storage::memory::Memory;
 use crate::storage::pool::Pool;
 use crate::wire::sequence::Sequence;
-use crate::wire::{Kind, MAX_RANGES, Range};
+use crate::wire::{Kind, Range};
 
-/// How many later packets must overtake a frame before it is lost and not just late.
+/// How many later packets must overtake a frame before it is lost, on a path that keeps order.
 const PACKET_THRESHOLD: i16 = 3;
 
 #[derive(Clone, Copy, Hash)]
 pub(super) struct Recovery {
     /// The frames from `oldest` up to `next`, in order.
     pub(super) unacked: FrameList,
-    oldest: Sequence,
+    pub(super) oldest: Sequence,
     /// The number of the first frame that has not been sent.
     next: Sequence,
     /// How many frames wait to be sent again.
     lost: u16,
     /// One frame may leave whatever the congestion window says.
     pub(super) may_probe: bool,
-    /// When the probe timeout fires.
-    pub(super) pto_at: Instant,
+    /// The timer is for an overtaken frame whose time runs out, and not for a probe.
+    pub(super) awaits_overtaken: bool,
+    /// When the timer fires.
+    pub(super) timer_at: Instant,
 }
 
 /// The frames that an acknowledgement has completed. They stay in the pool until they are polled.
@@ -90,7 +93,8 @@ impl Recovery {
         next: Sequence::FIRST,
         lost: 0,
         may_probe: false,
-        pto_at: Instant::NEVER,
+        awaits_overtaken: false,
+        timer_at: Instant::NEVER,
     };
 
     /// How many frames have been sent and not yet acknowledged in order.
@@ -112,7 +116,13 @@ impl Recovery {
             return None;
         }
         core::hint::cold_path();
-        pool.iter(&self.unacked).find(|&id| pool[id].flight == Flight::LOST)
+        pool.iter(&self.unacked).find(|&id| pool[id].flight.is_due_again())
+    }
+
+    #[inline]
+    pub(super) fn stop_timer(&mut self) {
+        self.timer_at = Instant::NEVER;
+        self.awaits_overtaken = false;
     }
 
     /// Numbers a frame that is leaving, for the first time or again, and counts it as in flight.
@@ -120,11 +130,13 @@ impl Recovery {
     pub(super) fn on_packet_sent(&mut self, path: &mut Path, frame: &mut Frame, now: Timestamp) {
         if frame.flight == Flight::UNSENT {
             frame.sequence = self.next;
+            frame.flight = Flight::IN_FLIGHT;
             self.next = self.next.plus(1);
         } else {
+            frame.flight =
+                if frame.flight == Flight::LOST { Flight::RESENT } else { Flight::PROBING };
             self.lost -= 1;
         }
-        frame.flight = Flight::IN_FLIGHT;
         frame.packet_number = path.on_packet_sent();
         frame.sent_at = now;
     }
@@ -136,7 +148,7 @@ impl Recovery {
         path: &mut Path,
         pool: &mut Pool<'_, M>,
         ack: &Ack<'_>,
-        now: Timestamp,
+        now: Instant,
         timing: &Timing,
     ) -> Result<Acked, Discard> {
         const NOTHING: Acked = Acked { next: Link::NO_FRAME, count: 0 };
@@ -148,107 +160,207 @@ impl Recovery {
         // Whoever only receives has nothing to learn.
         let Some(first) = self.unacked.first() else { return Ok(NOTHING) };
 
-        let mut summary = AckSummary {
-            latest_received: ack.latest_received(),
-            latest_sent_at: None,
-            ack_delay: ack.delay(),
-            acked: 0,
-            any_lost: false,
-            prior_in_flight: path.in_flight,
-        };
+        let mut findings = path.findings(ack.latest_received(), now);
+        if let Some(marks) = ack.marks() {
+            findings.is_marked = path.ecn.on_count(marks);
+        }
         let mut next = Link::to(first);
         for _ in 0..count {
             let frame = &mut pool[next.target()];
-            self.mark_acked(path, frame, &mut summary);
+            self.mark_acked(path, frame, &mut findings);
             next = frame.next;
         }
         self.unacked.skip_to(next);
         self.oldest = ack.next_expected();
         if let Some(oldest) = self.unacked.first()
             && ack.lists_every_gap()
-            && (!ack.ranges.is_empty() || is_overtaken(&pool[oldest], &summary, 1))
+            && (!ack.ranges.is_empty()
+                || is_overtaken(&pool[oldest], &findings, 1)
+                || pool[oldest].flight == Flight::UNREPORTED)
         {
-            self.detect_lost_frames(path, pool, ack.ranges, &mut summary);
+            self.detect_lost_frames(path, pool, ack, &mut findings, now, timing);
         }
-        path.on_ack(&summary, now, timing);
+        findings.measure(ack.delay());
+        path.on_findings(&findings, timing);
         Ok(Acked { next: Link::to(first), count })
     }
 
-    /// Gives the oldest frame up for lost, so that it is sent as the probe.
+    /// Gives up on the overtaken frames whose time has run out.
+    pub(super) fn on_reorder_timeout<M>(
+        &mut self,
+        path: &mut Path,
+        pool: &mut Pool<'_, M>,
+        now: Instant,
+        timing: &Timing,
+    ) {
+        // No packet has arrived, and so no round ends.
+        let mut findings = path.findings(path.next_packet.long_before(), now);
+        self.stop_timer();
+        let was_repairing = self.lost > 0;
+        let patience = path.reorder_timeout(timing);
+        let mut next = self.unacked.first();
+        while let Some(id) = next {
+            let frame = &mut pool[id];
+            if frame.flight == Flight::OVERTAKEN {
+                self.await_or_give_up(path, frame, &mut findings, patience, now);
+            }
+            next = frame.next.get();
+        }
+        self.begin_repair(path, &findings, was_repairing);
+        path.on_findings(&findings, timing);
+    }
+
+    /// Has the oldest frame sent again, as a probe.
     pub(super) fn on_pto<M>(&mut self, path: &mut Path, pool: &mut Pool<'_, M>) {
         if let Some(oldest) = self.unacked.first()
-            && pool[oldest].flight == Flight::IN_FLIGHT
+            && let frame = &mut pool[oldest]
+            && (frame.flight.is_in_flight() || frame.flight == Flight::UNREPORTED)
         {
-            self.mark_lost(path, &mut pool[oldest]);
+            self.make_due(path, frame, Flight::PROBE_DUE);
         }
         self.may_probe = true;
         path.on_pto();
     }
 
-    /// Marks each outstanding frame as acknowledged or lost, as far as `ranges` tell.
+    /// Marks each outstanding frame as acknowledged, overtaken or lost, as far as `ack` tells.
     #[cold]
     fn detect_lost_frames<M>(
         &mut self,
         path: &mut Path,
         pool: &mut Pool<'_, M>,
-        mut ranges: &[Range],
-        summary: &mut AckSummary,
+        ack: &Ack<'_>,
+        findings: &mut Findings,
+        now: Instant,
+        timing: &Timing,
     ) {
+        let mut ranges = ack.ranges;
         // A full list of ranges says nothing of the frames beyond it.
         let known = match ranges.last() {
-            Some(last) if ranges.len() >= MAX_RANGES => last.end.get(),
+            Some(last) if ack.is_full => last.end.get(),
             _ => self.outstanding() as u16,
         };
         // When the last packet sent has arrived, nothing more will come to overtake a late one.
-        let is_tail = summary.latest_received.next() == path.next_packet;
+        let is_tail = findings.latest_received.next() == path.next_packet;
         let threshold = if is_tail { 1 } else { PACKET_THRESHOLD };
+        let patience = path.reorder_timeout(timing);
         let was_repairing = self.lost > 0;
         let mut next = self.unacked.first();
-        for offset in 0..known {
+        for offset in 0..self.outstanding() as u16 {
             let Some(id) = next else { break };
             let frame = &mut pool[id];
+            next = frame.next.get();
             if let [range, rest @ ..] = ranges
                 && offset >= range.start.get()
             {
-                self.mark_acked(path, frame, summary);
+                self.mark_acked(path, frame, findings);
                 if offset + 1 == range.end.get() {
                     ranges = rest;
                 }
-            } else if is_overtaken(frame, summary, threshold) {
-                self.mark_lost(path, frame);
-                summary.any_lost = true;
+            } else if frame.flight == Flight::UNREPORTED {
+                if offset < known && findings.latest_received.since(frame.packet_number) > 0 {
+                    frame.flight = Flight::OVERTAKEN;
+                    path.in_flight += 1;
+                    self.await_or_give_up(path, frame, findings, patience, now);
+                }
+            } else if !is_overtaken(frame, findings, 1) {
+                // First transmissions leave in order, so none behind this one is overtaken either.
+                if ranges.is_empty() && frame.flight == Flight::IN_FLIGHT {
+                    break;
+                }
+            } else if offset >= known {
+                frame.flight = Flight::UNREPORTED;
+                path.in_flight -= 1;
+            } else if !path.reorders() && is_overtaken(frame, findings, threshold) {
+                self.mark_lost(path, frame, findings);
+            } else {
+                self.await_or_give_up(path, frame, findings, patience, now);
             }
-            next = frame.next.get();
         }
-        // Repair starts at once even if the window has just shrunk, as in RFC 9002 section 7.3.2.
-        self.may_probe |= summary.any_lost && !was_repairing && path.congestion.frames() > 2;
+        self.begin_repair(path, findings, was_repairing);
+    }
+
+    /// Gives an overtaken frame up once it has had `patience`, and until then keeps the timer for it.
+    fn await_or_give_up(
+        &mut self,
+        path: &mut Path,
+        frame: &mut Frame,
+        findings: &mut Findings,
+        patience: Ticks,
+        now: Instant,
+    ) {
+        let left = patience - Timestamp::of(now).since(frame.sent_at);
+        if left == Ticks::ZERO {
+            return self.mark_lost(path, frame, findings);
+        }
+        frame.flight = Flight::OVERTAKEN;
+        if !self.awaits_overtaken || now + left.duration() < self.timer_at {
+            self.timer_at = now + left.duration();
+            self.awaits_overtaken = true;
+        }
+    }
+
+    /// Repair starts at once even if the window has just shrunk, as in RFC 9002 section 7.3.2.
+    fn begin_repair(&mut self, path: &Path, findings: &Findings, was_repairing: bool) {
+        self.may_probe |= findings.lost > 0 && !was_repairing && path.congestion.frames() > 2;
     }
 
     #[inline]
-    fn mark_acked(&mut self, path: &mut Path, frame: &mut Frame, summary: &mut AckSummary) {
-        match core::mem::replace(&mut frame.flight, Flight::ACKED) {
-            Flight::IN_FLIGHT => path.in_flight -= 1,
-            Flight::LOST => self.lost -= 1,
-            _ => return,
+    fn mark_acked(&mut self, path: &mut Path, frame: &mut Frame, findings: &mut Findings) {
+        let flight = core::mem::replace(&mut frame.flight, Flight::ACKED);
+        if flight == Flight::IN_FLIGHT {
+            path.in_flight -= 1;
+        } else if flight == Flight::ACKED {
+            return;
+        } else {
+            self.reconsider(path, flight, frame, findings);
         }
-        summary.acked += 1;
-        if frame.packet_number == summary.latest_received {
-            summary.latest_sent_at = Some(frame.sent_at);
+        findings.acked += 1;
+        if frame.packet_number == findings.latest_received {
+            findings.latest_sent_at = Some(frame.sent_at);
         }
     }
 
-    fn mark_lost(&mut self, path: &mut Path, frame: &mut Frame) {
-        frame.flight = Flight::LOST;
-        path.in_flight -= 1;
+    /// Learns from the arrival of a frame that was in doubt.
+    #[cold]
+    fn reconsider(
+        &mut self,
+        path: &mut Path,
+        flight: Flight,
+        frame: &Frame,
+        findings: &mut Findings,
+    ) {
+        if flight.is_in_flight() {
+            path.in_flight -= 1;
+        } else if flight.is_due_again() {
+            self.lost -= 1;
+        }
+        match flight {
+            Flight::OVERTAKEN => findings.was_reordered = true,
+            Flight::LOST => findings.spurious += 1,
+            Flight::RESENT if path.is_for_earlier_copy(frame, findings) => findings.spurious += 1,
+            _ => {}
+        }
+    }
+
+    fn mark_lost(&mut self, path: &mut Path, frame: &mut Frame, findings: &mut Findings) {
+        self.make_due(path, frame, Flight::LOST);
+        if findings.lost == 0 || frame.packet_number.since(findings.latest_lost) > 0 {
+            findings.latest_lost = frame.packet_number;
+        }
+        findings.lost += 1;
+    }
+
+    fn make_due(&mut self, path: &mut Path, frame: &mut Frame, flight: Flight) {
+        path.in_flight -= u16::from(frame.flight.is_in_flight());
+        frame.flight = flight;
         self.lost += 1;
     }
 }
 
 /// Whether `frame` is in flight, although a packet sent `threshold` or more later has arrived.
 #[inline]
-fn is_overtaken(frame: &Frame, summary: &AckSummary, threshold: i16) -> bool {
-    frame.flight == Flight::IN_FLIGHT
-        && summary.latest_received.since(frame.packet_number) >= threshold
+fn is_overtaken(frame: &Frame, findings: &Findings, threshold: i16) -> bool {
+    frame.flight.is_in_flight() && findings.latest_received.since(frame.packet_number) >= threshold
 }
 
 /// Whether the ranges rise, leave a gap before each, and stay within the `sent` frames.

@@ -1,25 +1,114 @@
 //! What waits to be sent to one peer, and which of it goes next.
 //!
 //! Frames get their place in the order only as they leave, so the choice among them is made here
-//! alone. They leave in the order queued.
+//! alone. Control frames, small messages and the frames of sparse streams join one queue at once.
+//! Bulk data waits in [lanes](super::lanes), and joins that queue only as it is about to leave.
 
 use super::ack::AckPending;
 use super::slot::PeerSlot;
+use super::{PeerMut, Peers};
+use crate::base::ADAPTIVE;
 use crate::base::time::Instant;
 use crate::storage::frame::FrameList;
+use crate::storage::pool::Pool;
 use crate::wire::sequence::Sequence;
+
+/// How many frames a lane sends before the next has its turn: about one offloaded send.
+const QUANTUM: u8 = 64;
+
+/// After this many frames have gone ahead of the bulk data, that gets a [`QUANTUM`] of its own.
+const PATIENCE: u8 = 3 * QUANTUM;
 
 #[derive(Clone, Copy, Hash)]
 pub(super) struct Schedule {
-    /// The frames that have never been sent.
+    /// The frames that leave next, in this order.
     pub(super) unsent: FrameList,
+    /// How many of them there are.
+    pub(super) unsent_count: u32,
+    /// Whether any frames wait in lanes.
+    pub(super) has_bulk: bool,
+    /// How many frames the lane whose turn it is has sent in this turn.
+    turn: u8,
+    /// How many frames have left since any bulk data joined the queue.
+    passed: u8,
     pub(super) is_hello_due: bool,
     pub(super) is_ping_due: bool,
+    pub(super) is_mtu_probe_due: bool,
 }
 
 impl Schedule {
-    pub(super) const EMPTY: Self =
-        Self { unsent: FrameList::EMPTY, is_hello_due: false, is_ping_due: false };
+    pub(super) const EMPTY: Self = Self {
+        unsent: FrameList::EMPTY,
+        unsent_count: 0,
+        has_bulk: false,
+        turn: 0,
+        passed: 0,
+        is_hello_due: false,
+        is_ping_due: false,
+        is_mtu_probe_due: false,
+    };
+
+    /// The first `frames` of the queue have left.
+    #[inline]
+    pub(super) fn on_sent(&mut self, frames: u32) {
+        self.unsent_count -= frames;
+        if self.has_bulk {
+            self.passed = self.passed.saturating_add(frames.min(PATIENCE.into()) as u8);
+        }
+    }
+
+    /// Whether no frame waits for its first transmission.
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.unsent.is_empty() && !self.has_bulk
+    }
+}
+
+impl Peers<'_> {
+    /// Whether all that waits to be sent is the end of one stream's bulk data, of fewer than `run`
+    /// frames.
+    pub(crate) fn has_only_runt<M>(&self, pool: &Pool<'_, M>, run: usize) -> bool {
+        let Some(index) = self.common.ready.sole() else { return false };
+        let slot = &self.slots[index];
+        slot.schedule.unsent.is_empty()
+            && slot.recovery.lost() == 0
+            && slot.due_control().is_none()
+            && self.common.fragments.addressee().is_none()
+            && self.common.lanes.has_fewer(pool, index, run)
+    }
+}
+
+impl<M> PeerMut<'_, '_, M> {
+    /// Fills the queue with bulk data, up to the `budget` of frames that are about to leave.
+    pub(super) fn admit_bulk(&mut self, budget: u32) {
+        let schedule = &mut self.slot.schedule;
+        let is_starved = schedule.passed >= PATIENCE;
+        let wanted =
+            if is_starved { QUANTUM.into() } else { budget.saturating_sub(schedule.unsent_count) };
+        if wanted > 0 {
+            schedule.passed = 0;
+            self.take_from_lanes(wanted);
+        }
+    }
+
+    /// Moves up to `wanted` frames from the lanes to the queue, each lane in its turn.
+    pub(super) fn take_from_lanes(&mut self, mut wanted: u32) {
+        let (schedule, lanes) = (&mut self.slot.schedule, &mut self.common.lanes);
+        while wanted > 0
+            && let most = wanted.min((QUANTUM - schedule.turn).into())
+            && let Some((count, has_more)) =
+                lanes.take(&mut self.context.pool, self.index, most, &mut schedule.unsent)
+        {
+            wanted -= count;
+            schedule.unsent_count += count;
+            schedule.turn = if has_more { schedule.turn + count as u8 } else { 0 };
+            if schedule.turn == QUANTUM {
+                schedule.turn = 0;
+                lanes.rotate(self.index);
+            }
+        }
+        schedule.has_bulk = lanes.has_any(self.index);
+    }
 }
 
 /// What a peer sends next.
@@ -38,14 +127,18 @@ pub(super) enum Control {
     Hello,
     Ping,
     Ack,
+    MtuProbe,
 }
 
 impl PeerSlot {
     #[inline]
     pub(super) fn next_turn(&self, now: Instant) -> Turn {
-        // Only an ACK has room for ranges, and the peer needs those to repair a loss.
-        if self.receiver.has_gaps() && self.receiver.ack_pending == AckPending::Immediate {
+        // Only an ACK has room for ranges and marks, and the peer needs those at once.
+        if self.receiver.needs_own_packet() && self.receiver.ack_pending == AckPending::Immediate {
             return Turn::Control(Some(Control::Ack));
+        }
+        if ADAPTIVE && self.schedule.is_mtu_probe_due {
+            return Turn::Control(Some(Control::MtuProbe));
         }
         match self.send_budget() {
             0 => Turn::Control(self.due_control()),
@@ -57,14 +150,16 @@ impl PeerSlot {
     /// Whether another turn may find something to send. Pacing can still hold it back.
     #[inline]
     pub(super) fn wants_another_turn(&self) -> bool {
-        self.send_budget() > 0 || self.due_control().is_some()
+        self.send_budget() > 0
+            || self.due_control().is_some()
+            || (ADAPTIVE && self.schedule.is_mtu_probe_due)
     }
 
     /// How many frames the congestion window and the receiver's window let leave.
     #[inline]
     pub(super) fn send_budget(&self) -> u32 {
         let wanted = match self.recovery.lost() {
-            0 if self.schedule.unsent.is_empty() => return 0,
+            0 if self.schedule.is_empty() => return 0,
             0 => Sequence::WINDOW - self.recovery.outstanding(),
             lost => lost,
         };

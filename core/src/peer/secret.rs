@@ -2,8 +2,6 @@
 
 use siphasher::sip::SipHasher24;
 
-use crate::base::bytes::copy;
-
 /// Keeps the outputs for different uses apart.
 #[derive(Clone, Copy)]
 pub(super) enum Domain {
@@ -26,9 +24,8 @@ impl Secret {
     /// to less than 64 bytes.
     pub(super) fn derive(&self, domain: Domain, parts: &[&[u8]]) -> u64 {
         let mut message = [domain as u8; 64];
-        let mut length = 1;
-        for part in parts {
-            length += copy(message.get_mut(length..).unwrap_or_default(), part);
+        for (place, byte) in message.iter_mut().skip(1).zip(parts.iter().copied().flatten()) {
+            *place = *byte;
         }
         SipHasher24::new_with_key(&self.0).hash(&message)
     }

@@ -5,11 +5,13 @@ use zerocopy::FromZeros;
 use super::ack::AckPending;
 use super::handshake::Identity;
 use super::packet::{Builder, Staged, wire_size};
+use super::path::Path;
 use super::schedule::{Control, Turn};
-use super::transmit::{Burst, Transmit};
+use super::transmit::{Burst, Errand, Transmit};
 use super::{PeerMut, Peers};
+use crate::base::ADAPTIVE;
 use crate::base::handle::PeerId;
-use crate::base::index::FrameIndex;
+use crate::base::index::{FrameIndex, StreamIndex};
 use crate::base::time::{Instant, Timestamp};
 use crate::context::Context;
 use crate::storage::frame::{Flight, Frame, Owner, Urgency};
@@ -39,7 +41,7 @@ impl Outbound {
 impl<'a> Peers<'a> {
     #[inline]
     pub(crate) fn wants_to_transmit(&self) -> bool {
-        !self.common.ready.is_empty()
+        !self.common.ready.is_empty() || (ADAPTIVE && self.common.fragments.addressee().is_some())
     }
 
     /// The next datagrams to send. Peers take turns, one burst each.
@@ -50,6 +52,13 @@ impl<'a> Peers<'a> {
         max_datagrams: u32,
     ) -> Option<Transmit<'t, M>> {
         loop {
+            if ADAPTIVE && let Some(index) = self.common.fragments.addressee() {
+                let Some((piece, class)) = self.view(context, index).stage_piece() else {
+                    continue;
+                };
+                let (to, burst) = (self.slots[index].path.address, Burst::staged(piece, class));
+                return Some(Transmit::new(to, burst, &context.pool, &self.common.outbox));
+            }
             let index = self.common.ready.pop()?;
             let slot = &mut self.slots[index];
             let mut peer = PeerMut { index, slot, common: &mut self.common, context };
@@ -74,6 +83,48 @@ impl<M: Memory> PeerMut<'_, '_, M> {
     /// released with the peer.
     #[cfg_attr(feature = "express", inline(always))]
     pub(crate) fn send(&mut self, id: FrameIndex, outbound: Outbound) {
+        self.describe(id, outbound);
+        let schedule = &mut self.slot.schedule;
+        // Behind another unsent frame, it waits for whatever that one waits for.
+        let is_first = schedule.is_empty();
+        self.context.pool.push_back(&mut schedule.unsent, id);
+        schedule.unsent_count += 1;
+        if is_first {
+            self.mark_ready();
+        }
+    }
+
+    /// Like [`Self::send`], for a frame that keeps its order among those of `lane`. If it `is_bulk`,
+    /// other frames may go ahead of it.
+    #[cfg_attr(feature = "express", inline(always))]
+    pub(crate) fn send_in_lane(
+        &mut self,
+        lane: StreamIndex,
+        is_bulk: bool,
+        id: FrameIndex,
+        outbound: Outbound,
+    ) {
+        if !is_bulk && (!self.slot.schedule.has_bulk || self.common.lanes.is_empty(lane)) {
+            return self.send(id, outbound);
+        }
+        self.describe(id, outbound);
+        self.common.lanes.push(&mut self.context.pool, self.index, lane, id);
+        if !core::mem::replace(&mut self.slot.schedule.has_bulk, true) {
+            self.mark_ready();
+        }
+    }
+
+    /// Whether a stream that has run out of credit would go faster with more. On a short path that is
+    /// not so, and a wider window would only overflow the processors' caches.
+    pub(crate) fn wants_more_credit(&self) -> bool {
+        let (path, slack) = (&self.slot.path, self.common.timing.slack);
+        let is_long = path.congestion.least_round_trip().is_some_and(|least| least > slack / 16);
+        let is_slow = path.rtt.smoothed() > slack / 2 || path.congestion.expects_loss();
+        self.slot.schedule.is_empty() && (is_long || is_slow)
+    }
+
+    #[cfg_attr(feature = "express", inline(always))]
+    fn describe(&mut self, id: FrameIndex, outbound: Outbound) {
         debug_assert!(self.slot.phase.is_live(), "a frame is queued for a peer that is gone");
         let frame = &mut self.context.pool[id];
         frame.kind = outbound.kind;
@@ -82,12 +133,6 @@ impl<M: Memory> PeerMut<'_, '_, M> {
         frame.owner = outbound.owner;
         frame.traffic_class = outbound.traffic_class;
         frame.urgency = outbound.urgency;
-        // Behind another unsent frame, it waits for whatever that one waits for.
-        let is_first = self.slot.schedule.unsent.is_empty();
-        self.context.pool.push_back(&mut self.slot.schedule.unsent, id);
-        if is_first {
-            self.mark_ready();
-        }
     }
 
     /// Queues a frame without a body.
@@ -113,13 +158,15 @@ impl<M: Memory> PeerMut<'_, '_, M> {
         }
     }
 
-    /// Starts the probe timeout afresh.
+    /// Starts the probe timeout afresh, unless the timer is running for an overtaken frame.
     #[cfg_attr(feature = "express", inline(always))]
     pub(super) fn restart_pto(&mut self) {
-        let jitter = self.slot.session.route.token.get() as u8;
-        let timeout = self.slot.path.probe_timeout(jitter, &self.common.timing);
-        self.slot.recovery.pto_at = self.context.now() + timeout.duration();
-        self.arm_timer(self.slot.recovery.pto_at);
+        if !self.slot.recovery.awaits_overtaken {
+            let jitter = self.slot.jitter.rotate_left(self.slot.path.pto_count.into());
+            let timeout = self.slot.path.probe_timeout(jitter, &self.common.timing);
+            self.slot.recovery.timer_at = self.context.now() + timeout.duration();
+        }
+        self.arm_timer(self.slot.recovery.timer_at);
     }
 
     /// Makes the headers of packets that leave now.
@@ -138,13 +185,21 @@ impl<M: Memory> PeerMut<'_, '_, M> {
                 control
             }
         };
-        Some(Burst::staged(self.send_control(control?, identity), 0))
+        let control = control?;
+        let errand = match control {
+            Control::Hello if self.slot.path.pto_count > 0 => Errand::Redial,
+            Control::MtuProbe => Errand::MtuProbe,
+            _ => Errand::Ordinary,
+        };
+        Some(Burst::staged(self.send_control(control, identity), 0).on(errand))
     }
 
     #[cold]
     fn send_control(&mut self, control: Control, identity: &Identity) -> Staged {
-        // Every packet acknowledges.
-        self.slot.receiver.ack_pending = AckPending::No;
+        // Every packet acknowledges, but one that may be too large for the path is not relied on.
+        if !matches!(control, Control::MtuProbe) {
+            self.slot.receiver.ack_pending = AckPending::No;
+        }
         let builder = self.builder();
         match control {
             Control::Hello => {
@@ -159,9 +214,16 @@ impl<M: Memory> PeerMut<'_, '_, M> {
                 self.slot.schedule.is_ping_due = false;
                 self.common.outbox.stage(&builder.ping(self.context.now()))
             }
+            Control::MtuProbe => {
+                self.slot.schedule.is_mtu_probe_due = false;
+                let size = self.slot.path.mtu.probe_size(self.slot.session.mtu);
+                self.common.outbox.stage_padded(&builder.mtu_probe(size), size)
+            }
             Control::Ack => {
+                self.slot.receiver.on_marks_reported();
                 let ranges = self.slot.receiver.ranges(&self.context.pool);
-                self.common.outbox.stage_ack(&builder.ack(), &ranges)
+                let header = builder.ack(self.slot.receiver.marks);
+                self.common.outbox.stage_ack(&header, ranges.take(self.slot.max_ranges()))
             }
         }
     }
@@ -170,17 +232,28 @@ impl<M: Memory> PeerMut<'_, '_, M> {
     #[inline]
     fn send_frames(&mut self, budget: u32) -> Option<Burst> {
         let now = self.context.now();
+        let pace = self.slot.path.congestion.pace(&self.slot.path.rtt, &self.common.timing);
+        let budget = budget.min(Path::burst_limit(pace));
+        if self.slot.schedule.has_bulk && self.slot.recovery.lost() == 0 {
+            self.admit_bulk(budget);
+        }
         let builder = self.builder();
+        let pool = &self.context.pool;
+        let first = self.slot.recovery.first_lost(pool).or(self.slot.schedule.unsent.first())?;
+        let model = pool[first];
+        let pieces = if ADAPTIVE { self.pieces_for(wire_size(&model)) } else { None };
+        let budget = if pieces.is_some() { 1 } else { budget };
         let (slot, pool) = (&mut *self.slot, &mut self.context.pool);
         if slot.recovery.outstanding() == 0 {
-            slot.liveness = slot.liveness.on_progress(now);
+            slot.liveness = slot.liveness.on_first_frame(now);
         }
-        let first = slot.recovery.first_lost(pool).or(slot.schedule.unsent.first())?;
-        let model = pool[first];
-        let is_resend = model.flight == Flight::LOST;
+        let is_resend = model.flight != Flight::UNSENT;
+        let hurries_tail = slot.path.congestion.expects_loss() && !slot.schedule.has_bulk;
 
         let policy = slot.path.ack_policy();
-        let mut burst = Burst::frames(first, model.traffic_class);
+        let traffic_class =
+            if is_resend { model.traffic_class } else { slot.ecn_class(model.traffic_class) };
+        let mut burst = Burst::frames(first, traffic_class);
         let (mut next, mut last, mut frames, mut bytes) = (Some(first), first, 0, 0);
         while let Some(id) = next {
             let frame = &mut pool[id];
@@ -188,7 +261,9 @@ impl<M: Memory> PeerMut<'_, '_, M> {
                 break;
             }
             slot.recovery.on_packet_sent(&mut slot.path, frame, Timestamp::of(now));
-            let is_urgent = is_resend || frame.urgency == Urgency::ACK_NOW;
+            // A lost tail shows sooner if its acknowledgement would have come at once.
+            let is_tail = hurries_tail && frame.next.is_none();
+            let is_urgent = is_resend || is_tail || frame.urgency == Urgency::ACK_NOW;
             let header = builder.frame(frame, slot.path.requests_ack(policy, is_urgent));
             last = id;
             frames += 1;
@@ -207,12 +282,15 @@ impl<M: Memory> PeerMut<'_, '_, M> {
         if !is_resend {
             let sent = pool.split_after(&mut slot.schedule.unsent, last);
             pool.concatenate(&mut slot.recovery.unacked, sent);
+            slot.schedule.on_sent(frames);
         }
 
         slot.recovery.may_probe = false;
         slot.receiver.ack_pending = AckPending::No;
-        slot.path.pace(frames, now, &self.common.timing);
-        if is_resend || slot.recovery.pto_at == Instant::NEVER {
+        if let Some(pace) = pace {
+            slot.path.pace(pace, frames, now, &self.common.timing);
+        }
+        if is_resend || slot.recovery.timer_at == Instant::NEVER {
             self.restart_pto();
         }
         self.context.counters.count(self.index, |counters| {
@@ -222,6 +300,11 @@ impl<M: Memory> PeerMut<'_, '_, M> {
                 counters.frames_resent += u64::from(frames);
             }
         });
+        if let Some(pieces) = pieces {
+            self.split(first, pieces);
+            self.mark_ready();
+            return None;
+        }
         Some(burst)
     }
 }

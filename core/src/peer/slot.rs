@@ -8,9 +8,11 @@ use super::packet::max_body;
 use super::path::Path;
 use super::recovery::Recovery;
 use super::schedule::Schedule;
+use crate::base::ADAPTIVE;
 use crate::base::address::Address;
 use crate::base::cause::Departure;
 use crate::base::time::Duration;
+use crate::wire::{Features, MANY_RANGES, MAX_RANGES, Range};
 
 /// Room for one peer. An idle peer holds no buffer.
 #[derive(Clone, Hash)]
@@ -34,6 +36,10 @@ pub struct PeerSlot {
     pub(super) is_self: bool,
     /// A tentative dial made the peer, and nobody has used it since.
     pub(super) is_tentative: bool,
+    /// Somebody waits for the dial to end, so later dials must not prolong it.
+    pub(super) must_conclude: bool,
+    /// A random byte, which spreads its timeouts apart from other peers'.
+    pub(super) jitter: u8,
 }
 
 /// What the application has still to hear about a peer.
@@ -55,8 +61,10 @@ pub struct PeerInfo {
     pub alias: u64,
     /// It is this very endpoint.
     pub is_self: bool,
-    /// The datagram size in use, or zero before the handshake ends.
+    /// The datagram size that the two ends have agreed, or zero before the handshake ends.
     pub mtu: u16,
+    /// The size that the path is known to carry, which may be less.
+    pub path_mtu: u16,
     /// The smoothed round-trip time.
     #[doc(alias = "rtt")]
     pub round_trip: Duration,
@@ -81,6 +89,8 @@ impl PeerSlot {
         unreported: Unreported { joined: false, pong: false, departure: false },
         is_self: false,
         is_tentative: false,
+        must_conclude: false,
+        jitter: 0,
         tentative_dials: 0,
     };
 
@@ -93,6 +103,16 @@ impl PeerSlot {
         self.path.address
     }
 
+    /// Why a peer that is being dialled has not answered.
+    pub(crate) fn why_unanswered(&self) -> Departure {
+        self.liveness.send_error().map_or(Departure::Unanswered, Departure::Unsent)
+    }
+
+    /// A count of the frames that it has acknowledged in order. It wraps.
+    pub(crate) fn progress(&self) -> u32 {
+        self.recovery.oldest.0
+    }
+
     /// The random number of the peer's present start.
     pub(crate) fn incarnation(&self) -> u64 {
         self.session.incarnation
@@ -102,6 +122,42 @@ impl PeerSlot {
     #[inline]
     pub(crate) fn max_body(&self) -> u16 {
         max_body(self.session.mtu)
+    }
+
+    /// Whether both ends have an optional feature.
+    #[inline]
+    pub(crate) fn has(&self, feature: Features) -> bool {
+        ADAPTIVE && self.session.features.contains(feature)
+    }
+
+    /// The traffic class for new frames of `traffic_class`. A lone frame fills no queue, and is
+    /// quicker to send without ECN.
+    #[inline]
+    pub(super) fn ecn_class(&self, traffic_class: u8) -> u8 {
+        let is_lone =
+            self.path.in_flight == 0 && self.schedule.unsent_count == 1 && !self.schedule.has_bulk;
+        if !ADAPTIVE || is_lone { traffic_class } else { self.path.ecn.apply(traffic_class) }
+    }
+
+    /// The largest datagram that the path is known or taken to carry.
+    #[inline]
+    pub(super) fn path_mtu(&self) -> u16 {
+        if ADAPTIVE { self.path.mtu.size() } else { self.session.mtu }
+    }
+
+    /// The most bytes that a new frame should have, to cross the path whole.
+    #[inline]
+    pub(crate) fn best_body(&self) -> u16 {
+        max_body(self.path_mtu())
+    }
+
+    /// The most ranges in an `ACK`, in either direction.
+    #[inline]
+    pub(super) fn max_ranges(&self) -> usize {
+        if !self.has(Features::RANGES) {
+            return MAX_RANGES;
+        }
+        MANY_RANGES.min(usize::from(self.max_body()) / size_of::<Range>())
     }
 
     /// How many frames of messages each end holds for the other.
@@ -117,6 +173,7 @@ impl PeerSlot {
             alias: self.session.alias,
             is_self: self.session.incarnation == own,
             mtu: self.session.mtu,
+            path_mtu: self.path_mtu(),
             round_trip: self.path.rtt.smoothed().duration(),
             window: self.path.congestion.frames(),
             departure: self.phase.departure(),

@@ -6,11 +6,11 @@ use super::lifecycle::{Input, Phase};
 use super::schedule::Schedule;
 use super::send::Outbound;
 use super::slot::PeerSlot;
+use crate::base::ADAPTIVE;
 use crate::base::address::Address;
 use crate::base::cause::Departure;
 use crate::base::error::Error;
 use crate::base::index::{BucketIndex, PeerIndex, TableIndex};
-use crate::base::time::Instant;
 use crate::context::Context;
 use crate::storage::arena::Arena;
 use crate::storage::bucket_of;
@@ -87,6 +87,22 @@ impl<'a> Peers<'a> {
             return Err(Error::Peer(Departure::Released));
         }
         self.advance(context, index, Input::Dial);
+        let slot = &mut self.slots[index];
+        if slot.phase.is_dialing() && !slot.must_conclude {
+            // A dial that joins an earlier one still has the whole timeout.
+            slot.liveness = slot.liveness.on_heard(context.now());
+        }
+        Ok(index)
+    }
+
+    /// Dials for a caller that has no deadline of its own, and so relies on hearing the outcome.
+    pub(crate) fn dial_once<M: Memory>(
+        &mut self,
+        context: &mut Context<'a, M>,
+        address: &Address,
+    ) -> Result<PeerIndex, Error> {
+        let index = self.dial(context, address)?;
+        self.slots[index].must_conclude = true;
         Ok(index)
     }
 
@@ -167,14 +183,15 @@ impl<'a> Peers<'a> {
             }
         }
         let index = self.free.pop()?;
+        let jitter = self.identity.jitter(self.id(index));
         let slot = &mut self.slots[index];
-        *slot = PeerSlot { generation: slot.generation, ..PeerSlot::EMPTY };
+        *slot = PeerSlot { generation: slot.generation, jitter, ..PeerSlot::EMPTY };
         slot.path.address = *address;
         slot.liveness = slot.liveness.on_heard(context.now());
         self.by_address.peers.push_front(self.bucket(address), index);
         self.live += 1;
         context.counters.reset(index);
-        self.common.timers.arm(index, context.now() + self.common.timing.keepalive);
+        self.common.timers.arm(index, context.now() + self.common.timing.keepalive());
         Some(index)
     }
 
@@ -207,25 +224,33 @@ impl<'a> Peers<'a> {
             Phase::Unconfirmed => self.unconfirmed.push(index),
             Phase::Open => {
                 slot.path.pto_count = 0;
-                slot.recovery.pto_at = Instant::NEVER;
+                slot.liveness = slot.liveness.on_progress(context.now());
+                slot.recovery.stop_timer();
                 slot.schedule.is_hello_due = false;
                 slot.schedule.is_ping_due = slot.liveness.awaits_pong();
                 slot.unreported.joined = true;
                 self.common.ready.push(index);
                 self.common.eventful.push(index);
+                if ADAPTIVE {
+                    self.view(context, index).probe_mtu();
+                }
             }
-            Phase::Ending => self.view(context, index).send_bare(Outbound::new(Kind::END, 0, 0)),
+            Phase::Ending => {
+                let mut peer = self.view(context, index);
+                peer.take_from_lanes(u32::MAX);
+                peer.send_bare(Outbound::new(Kind::END, 0, 0));
+            }
             Phase::Gone(cause) => {
                 slot.unreported.departure = true;
                 self.departed.push(index);
-                self.free_resources(&mut context.pool, index);
+                self.free_resources(context, index);
                 return Some(PeerClosed { peer: index, cause });
             }
             Phase::Free => {
                 slot.generation = slot.generation.wrapping_add(1);
                 self.free.push(index);
                 if was_live {
-                    self.free_resources(&mut context.pool, index);
+                    self.free_resources(context, index);
                 }
             }
         }
@@ -233,8 +258,9 @@ impl<'a> Peers<'a> {
     }
 
     /// Returns a peer's frames to the pool, and its address to whoever comes next.
-    fn free_resources<M: Memory>(&mut self, pool: &mut Pool<'_, M>, index: PeerIndex) {
-        let slot = &mut self.slots[index];
+    fn free_resources<M: Memory>(&mut self, context: &mut Context<'a, M>, index: PeerIndex) {
+        self.view(context, index).take_from_lanes(u32::MAX);
+        let (slot, pool) = (&mut self.slots[index], &mut context.pool);
         pool.release_all(&mut slot.recovery.unacked);
         pool.release_all(&mut slot.schedule.unsent);
         slot.schedule = Schedule::EMPTY;

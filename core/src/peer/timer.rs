@@ -3,6 +3,7 @@
 use super::ack::AckPending;
 use super::table::PeerClosed;
 use super::{PeerMut, Peers};
+use crate::base::ADAPTIVE;
 use crate::base::cause::Departure;
 use crate::base::index::PeerIndex;
 use crate::base::time::Instant;
@@ -13,21 +14,23 @@ use crate::storage::memory::Memory;
 const END_RESENDS: u8 = 6;
 
 impl<'a> Peers<'a> {
-    /// A peer whose timer is due. It is to be given to [`Self::handle_timer`].
-    pub(crate) fn pop_due_timer(&mut self, now: Instant) -> Option<PeerIndex> {
-        self.common.timers.pop_due(now)
+    /// A peer whose timer is due, and since when. They are to be given to [`Self::handle_timer`].
+    pub(crate) fn pop_due_timer(&mut self, now: Instant) -> Option<(PeerIndex, Instant)> {
+        let due_at = self.common.timers.earliest();
+        Some((self.common.timers.pop_due(now)?, due_at))
     }
 
     pub(crate) fn handle_timer<M: Memory>(
         &mut self,
         context: &mut Context<'a, M>,
         index: PeerIndex,
+        due_at: Instant,
     ) -> Option<PeerClosed> {
         // Timers are never cancelled, so this one may be left from a peer that has gone.
         if !self.slots[index].phase.is_live() {
             return None;
         }
-        match self.view(context, index).handle_timer() {
+        match self.view(context, index).handle_timer(due_at) {
             Ok(()) => None,
             Err(cause) => self.close(context, index, cause),
         }
@@ -44,26 +47,56 @@ impl<M: Memory> PeerMut<'_, '_, M> {
     }
 
     /// Does whatever is due, or says why the peer is to be closed.
-    fn handle_timer(&mut self) -> Result<(), Departure> {
+    fn handle_timer(&mut self, due_at: Instant) -> Result<(), Departure> {
         let now = self.context.now();
+        // Less lateness leaves time for several pings, and may be an owner's usual pace.
+        if now - due_at > self.common.timing.keepalive() {
+            self.slot.liveness = self.slot.liveness.on_pause(now - due_at, now);
+        }
         let has_unacked = self.slot.recovery.outstanding() > 0;
         let alive = self.slot.liveness.check(now, has_unacked, &self.common.timing)?;
-        if now >= self.slot.recovery.pto_at {
-            self.handle_pto()?;
+        if !alive.sends_ping && !has_unacked && self.slot.phase.is_established() {
+            self.slot.liveness = self.slot.liveness.on_calm();
+        }
+        if now >= self.slot.recovery.timer_at {
+            if self.slot.liveness.is_refused() {
+                self.slot.recovery.timer_at = alive.check_at;
+            } else if self.slot.recovery.awaits_overtaken {
+                let (slot, pool) = (&mut *self.slot, &mut self.context.pool);
+                slot.recovery.on_reorder_timeout(&mut slot.path, pool, now, &self.common.timing);
+                self.restart_pto();
+            } else {
+                self.handle_pto()?;
+            }
         }
         if self.slot.receiver.ack_pending == AckPending::Delayed {
             self.slot.receiver.ack_pending = AckPending::Immediate;
         }
         self.slot.schedule.is_ping_due |= alive.sends_ping && self.slot.phase.is_confirmed();
-        self.arm_timer(alive.check_at.min(self.slot.recovery.pto_at));
+        if ADAPTIVE && self.slot.phase.is_confirmed() {
+            self.probe_mtu();
+        }
+        self.arm_timer(alive.check_at.min(self.slot.recovery.timer_at));
         self.mark_ready();
         Ok(())
     }
 
+    /// Has a larger datagram tried, if one is due.
+    pub(super) fn probe_mtu(&mut self) {
+        let (slot, now) = (&mut *self.slot, self.context.now());
+        let (agreed, patience) = (slot.session.mtu, slot.path.rtt.probe_timeout().duration());
+        let (mtu, is_due) = slot.path.mtu.poll_probe(agreed, patience, now);
+        slot.path.mtu = mtu;
+        slot.schedule.is_mtu_probe_due |= is_due;
+        self.arm_timer(mtu.due_at(agreed, now));
+        self.mark_ready();
+    }
+
     /// Repeats the `HELLO` or the oldest frame. Sending it starts the timeout again.
     fn handle_pto(&mut self) -> Result<(), Departure> {
+        let discovers_mtu = self.context.config().adaptive().mtu_discovery;
         let (slot, pool) = (&mut *self.slot, &mut self.context.pool);
-        slot.recovery.pto_at = Instant::NEVER;
+        slot.recovery.stop_timer();
         if slot.phase.is_dialing() {
             slot.path.pto_count = slot.path.pto_count.saturating_add(1);
             slot.schedule.is_hello_due = true;
@@ -71,6 +104,8 @@ impl<M: Memory> PeerMut<'_, '_, M> {
             return Err(Departure::Released);
         } else {
             slot.recovery.on_pto(&mut slot.path, pool);
+            // If this is answered and the frame is not, the frame may be too large for the path.
+            slot.schedule.is_ping_due |= discovers_mtu && slot.path.pto_count >= 2;
         }
         Ok(())
     }

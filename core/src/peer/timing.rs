@@ -8,10 +8,6 @@ use crate::base::time::{Duration, Ticks};
 pub(super) struct Timing {
     /// How long a peer may be silent, or acknowledge nothing, before it is lost.
     pub(super) timeout: Duration,
-    /// The silence after which a peer is pinged.
-    pub(super) keepalive: Duration,
-    /// How long an acknowledgement waits for a frame to ride on.
-    pub(super) max_ack_delay: Duration,
     /// The longest wait between tries, so that dozens must fail before a peer is lost.
     pub(super) retry_interval: Ticks,
     /// How late either host may be with a timer.
@@ -22,16 +18,29 @@ pub(super) struct Timing {
 
 impl Timing {
     pub(super) fn new(config: &Config) -> Self {
-        let slack = Ticks::of(config.timer_slack);
-        let retry_interval = Ticks::of(Duration::from_nanos(config.timeout.as_nanos() / 32));
         Self {
             timeout: config.timeout,
-            keepalive: Duration::from_nanos(8 * retry_interval.duration().as_nanos()),
-            max_ack_delay: (slack / 4).duration(),
-            retry_interval,
-            slack,
+            retry_interval: Ticks::of(Duration::from_nanos(config.timeout.as_nanos() / 32)),
+            slack: Ticks::of(config.timer_slack),
             target_delay: Ticks::of(config.target_delay),
         }
+    }
+
+    /// The silence after which a peer is pinged.
+    pub(super) fn keepalive(&self) -> Duration {
+        Duration::from_nanos(8 * self.retry_interval.duration().as_nanos())
+    }
+
+    /// How long an acknowledgement waits for a frame to ride on.
+    #[inline]
+    pub(super) fn max_ack_delay(&self) -> Duration {
+        (self.slack / 4).duration()
+    }
+
+    /// The most time's worth of frames that pacing lets leave together.
+    #[inline]
+    pub(super) fn burst(&self) -> Ticks {
+        self.slack / 8
     }
 
     /// The most that pacing holds a frame back. On a path with wild jitter the window shrinks to

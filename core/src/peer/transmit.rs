@@ -22,6 +22,26 @@ pub struct Transmit<'e, M = &'e mut [u8]> {
     staged: &'e [u8],
     /// How many datagrams are left.
     left: u32,
+    errand: Errand,
+}
+
+/// What a [`Transmit`] is for, where that matters to a carrier.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Errand {
+    /// It is simply to be sent.
+    Ordinary,
+    /// It repeats a `HELLO` that nobody has answered. A carrier that is short of room may drop it.
+    Redial,
+    /// It tries its own size, and so must not leave in IP fragments.
+    MtuProbe,
+}
+
+impl<M> Transmit<'_, M> {
+    /// It is no part of the stable API.
+    #[doc(hidden)]
+    pub fn errand(&self) -> Errand {
+        self.errand
+    }
 }
 
 /// What one turn of a peer sends: frames that are linked in the pool, or one staged packet.
@@ -30,17 +50,34 @@ pub(super) struct Burst {
     staged: Option<Staged>,
     pub(super) datagrams: u32,
     traffic_class: u8,
+    errand: Errand,
 }
 
 impl Burst {
     #[inline]
     pub(super) fn frames(first: FrameIndex, traffic_class: u8) -> Self {
-        Self { first: Link::to(first), staged: None, datagrams: 1, traffic_class }
+        Self {
+            first: Link::to(first),
+            staged: None,
+            datagrams: 1,
+            traffic_class,
+            errand: Errand::Ordinary,
+        }
     }
 
     #[inline]
     pub(super) fn staged(packet: Staged, traffic_class: u8) -> Self {
-        Self { first: Link::none(), staged: Some(packet), datagrams: 1, traffic_class }
+        Self {
+            first: Link::none(),
+            staged: Some(packet),
+            datagrams: 1,
+            traffic_class,
+            errand: Errand::Ordinary,
+        }
+    }
+
+    pub(super) fn on(self, errand: Errand) -> Self {
+        Self { errand, ..self }
     }
 }
 
@@ -52,9 +89,9 @@ impl<'e, M> Transmit<'e, M> {
         pool: &'e Pool<'e, M>,
         outbox: &'e Outbox<'_>,
     ) -> Self {
-        let Burst { first, staged, datagrams, traffic_class } = burst;
+        let Burst { first, staged, datagrams, traffic_class, errand } = burst;
         let staged = staged.map_or(&[][..], |staged| outbox.packet(staged));
-        Self { to, traffic_class, pool, next: first, staged, left: datagrams }
+        Self { to, traffic_class, pool, next: first, staged, left: datagrams, errand }
     }
 }
 

@@ -17,8 +17,10 @@ const DONE: u32 = 1 << 25;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Socket {
-    /// The agreed [`Settings::window`].
+    /// The agreed [`Settings::window`], and any growth of this end's direction.
     window: u16,
+    /// The agreed window, and any growth of the other direction.
+    receive_window: u16,
     /// The agreed [`Settings::credit_batch`].
     credit_batch: u16,
     /// This end's [`Settings::signal_batch`].
@@ -77,6 +79,7 @@ impl Socket {
     pub const fn new(settings: &Settings) -> Self {
         Self {
             window: settings.window,
+            receive_window: settings.window,
             credit_batch: settings.credit_batch,
             signal_batch: settings.signal_batch,
             credits: settings.window,
@@ -127,7 +130,18 @@ impl Socket {
     ///
     /// Any credit that is owed goes with it, so the buffers that earned it must be posted first.
     #[inline]
-    pub fn post_data(mut self) -> Option<(Self, Post)> {
+    pub fn post_data(self) -> Option<(Self, Post)> {
+        self.post_data_with(self.owed)
+    }
+
+    /// Like [`Self::post_data`], for a frame that will wait its turn. Credit must not wait with it.
+    #[inline]
+    pub(crate) fn post_bulk(self) -> Option<(Self, Post)> {
+        self.post_data_with(0)
+    }
+
+    #[inline]
+    fn post_data_with(mut self, credit: u16) -> Option<(Self, Post)> {
         if !self.has_room() || self.ends & (OWN_FIN | FIN_DUE) == OWN_FIN {
             return None;
         }
@@ -135,8 +149,8 @@ impl Socket {
         self.posted_data += 1;
         self.unsignalled += 1;
         let receipt = (self.unsignalled >= self.signal_batch).then(|| self.signal(false));
-        let control = core::mem::take(&mut self.owed).into();
-        Some((self, Post { control, receipt }))
+        self.owed -= credit;
+        Some((self, Post { control: credit.into(), receipt }))
     }
 
     /// Whether a frame without data is due.
@@ -190,7 +204,7 @@ impl Socket {
         if has_data {
             if self.has(REMOTE_FIN) {
                 return Err(Violation::AfterEnd);
-            } else if self.unread + self.owed >= self.window {
+            } else if self.unread + self.owed >= self.receive_window {
                 return Err(Violation::Overrun);
             }
             self.unread += 1;
@@ -266,6 +280,53 @@ impl Socket {
     /// Whether the other end has all the data, and does not lack a FIN that it would wait for.
     pub(crate) fn has_lost_nothing(&self) -> bool {
         self.was_read() == Some(true) || (self.posted_data == 0 && !self.has(OWN_FIN))
+    }
+}
+
+/// Windows that grow. Only a stream in frames has them.
+impl Socket {
+    pub(crate) fn send_window(&self) -> u16 {
+        self.window
+    }
+
+    pub(crate) fn receive_window(&self) -> u16 {
+        self.receive_window
+    }
+
+    #[inline]
+    pub(crate) fn is_out_of_credit(&self) -> bool {
+        self.credits == 0
+    }
+
+    /// Whether the reader leaves most of the window empty, so that it is not what slows the writer.
+    pub(crate) fn is_keeping_up(&self) -> bool {
+        self.is_reading() && self.unread <= self.receive_window / 2
+    }
+
+    pub(crate) fn widen_sending(self, frames: u16) -> Self {
+        Self { window: self.window + frames, credits: self.credits + frames, ..self }
+    }
+
+    /// Takes growth back, if nothing is being sent. A credit stays for a frame that is being filled.
+    pub(crate) fn narrow_sending(self, frames: u16) -> Option<Self> {
+        (self.posted_data == 0 && self.credits > frames).then(|| Self {
+            window: self.window - frames,
+            credits: self.credits - frames,
+            ..self
+        })
+    }
+
+    pub(crate) fn widen_receiving(self, frames: u16) -> Self {
+        Self { receive_window: self.receive_window + frames, ..self }
+    }
+
+    /// Takes growth back, unless the writer has spent its credit.
+    pub(crate) fn narrow_receiving(self, frames: u16) -> Result<Self, Violation> {
+        let receive_window = self.receive_window - frames;
+        if self.unread + self.owed > receive_window {
+            return Err(Violation::Overrun);
+        }
+        Ok(Self { receive_window, ..self })
     }
 }
 

@@ -75,6 +75,13 @@ impl<'a, L: TableIndex, I: TableIndex> Chains<'a, L, I> {
         }
     }
 
+    /// Moves the first item of `list` to its back.
+    pub(crate) fn rotate(&mut self, list: L) {
+        if let Some(first) = self.first(list) {
+            self.firsts[list] = self.next[first];
+        }
+    }
+
     fn join(&mut self, before: I, after: I) {
         self.next[before] = Link::to(after);
         self.previous[after] = Link::to(before);

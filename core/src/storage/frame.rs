@@ -68,12 +68,34 @@ pub(crate) struct Flight(u8);
 impl Flight {
     /// There has been none.
     pub(crate) const UNSENT: Self = Self(0);
-    /// It counts against the congestion window.
-    pub(crate) const IN_FLIGHT: Self = Self(1);
-    /// The frame waits to be sent again.
-    pub(crate) const LOST: Self = Self(2);
     /// The peer has it, though perhaps not all those before it.
-    pub(crate) const ACKED: Self = Self(3);
+    pub(crate) const ACKED: Self = Self(1);
+    /// It is lost, and the frame waits to be sent again.
+    pub(crate) const LOST: Self = Self(2);
+    /// Nothing has been heard for too long, and the frame waits to be sent again as a probe.
+    pub(crate) const PROBE_DUE: Self = Self(3);
+    /// It has arrived or been lost, but the acknowledgements have had no room to say which.
+    pub(crate) const UNREPORTED: Self = Self(4);
+    /// It is the frame's first, and is on its way.
+    pub(crate) const IN_FLIGHT: Self = Self(5);
+    /// It repairs a loss, and is on its way.
+    pub(crate) const RESENT: Self = Self(6);
+    /// It is a probe, and is on its way.
+    pub(crate) const PROBING: Self = Self(7);
+    /// A later one has arrived, but it may only be late.
+    pub(crate) const OVERTAKEN: Self = Self(8);
+
+    /// Whether it counts against the congestion window.
+    #[inline]
+    pub(crate) fn is_in_flight(self) -> bool {
+        self.0 >= Self::IN_FLIGHT.0
+    }
+
+    /// Whether the frame waits to be sent again.
+    #[inline]
+    pub(crate) fn is_due_again(self) -> bool {
+        self == Self::LOST || self == Self::PROBE_DUE
+    }
 }
 
 /// Whether a frame's acknowledgement may be delayed. Like [`Flight`], it cannot be an enum.

@@ -30,6 +30,11 @@ impl<'a, I: TableIndex> Queue<'a, I> {
         self.len
     }
 
+    /// Its one index, if it has just one.
+    pub(crate) fn sole(&self) -> Option<I> {
+        (self.len == 1).then(|| self.head.target())
+    }
+
     #[inline]
     pub(crate) fn is_empty(&self) -> bool {
         self.len == 0

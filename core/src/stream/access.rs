@@ -6,6 +6,7 @@
 use core::ops::Deref;
 
 use super::slot::ConnectionSlot;
+use crate::base::ADAPTIVE;
 use crate::base::bytes::copy;
 use crate::base::error::Error;
 use crate::base::index::{FrameIndex, Link, StreamIndex};
@@ -52,6 +53,7 @@ impl<'s, M: Memory> StreamMut<'s, '_, M> {
                 self.send(id);
             }
         }
+        self.fit_to_path();
         let frame_size = usize::from(self.slot.frame_size);
         if rest.len() >= frame_size {
             self.send_whole_frames(&mut rest);
@@ -71,8 +73,9 @@ impl<'s, M: Memory> StreamMut<'s, '_, M> {
 
     /// Lends the room in the frame that is being written.
     #[inline]
-    pub(crate) fn reserve(self) -> Result<&'s mut [u8], Error> {
+    pub(crate) fn reserve(mut self) -> Result<&'s mut [u8], Error> {
         self.slot.poll_writable()?;
+        self.fit_to_path();
         let id = match self.slot.filling.get() {
             Some(id) => id,
             None => self.context.pool.allocate(&[]).ok_or(Error::WouldBlock)?,
@@ -140,6 +143,15 @@ impl<'s, M: Memory> StreamMut<'s, '_, M> {
         self.slot.socket = self.slot.socket.finish();
         self.send_due_control();
         Ok(())
+    }
+
+    /// Sizes the next frame for the path, unless one is being written.
+    #[inline]
+    fn fit_to_path(&mut self) {
+        if ADAPTIVE && self.slot.filling.is_none() {
+            let best = self.peers.slot(self.slot.peer.target()).best_body();
+            self.slot.frame_size = self.slot.max_frame_size.min(best);
+        }
     }
 
     /// Sends full frames from the start of `bytes`, as far as they and the credit go.

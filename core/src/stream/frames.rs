@@ -2,15 +2,19 @@
 
 use super::slot::ConnectionSlot;
 use super::table::Streams;
-use crate::base::broken_invariant;
 use crate::base::cause::Violation;
 use crate::base::index::{FrameIndex, Link, StreamIndex, TableIndex};
 use crate::base::settings::Reliability;
+use crate::base::{ADAPTIVE, broken_invariant};
 use crate::peer::{AckedFrames, Inbound, Outbound, PeerMut};
 use crate::socket::{Post, Receipt};
 use crate::storage::frame::{Owner, Urgency};
 use crate::storage::memory::Memory;
 use crate::wire::Kind;
+
+/// A stream with no more than this many frames under way is not bulk, and goes ahead of those that
+/// are. It is the idea of a sparse flow in FQ-CoDel (RFC 8290).
+const SPARSE: u32 = 8;
 
 /// Why a `STREAM` frame was not taken.
 pub(crate) enum Rejected {
@@ -38,6 +42,7 @@ impl Streams<'_> {
         if !slot.is_running() {
             return Err(Rejected::Stale);
         }
+        let was_starved = ADAPTIVE && frame.word != 0 && slot.socket.is_out_of_credit();
         slot.take_frame(peer, frame).map_err(|violation| Rejected::Violation(index, violation))?;
         if slot.is_flush_deferred && !slot.socket.is_backlogged() {
             slot.flush_deferred(peer, index);
@@ -45,6 +50,26 @@ impl Streams<'_> {
         if slot.socket.has_control() {
             slot.send_control(peer, index);
         }
+        if was_starved {
+            self.ask_for_growth(peer, index);
+        }
+        self.changed.push(index);
+        Ok(())
+    }
+
+    /// Takes a `WINDOW` frame, from a peer that may send those.
+    #[cold]
+    pub(crate) fn handle_window_frame<M: Memory>(
+        &mut self,
+        peer: &mut PeerMut<'_, '_, M>,
+        frame: &Inbound<'_>,
+    ) -> Result<(), Rejected> {
+        let index = self.target(peer.index(), frame.target).ok_or(Rejected::Stale)?;
+        if !self.slots[index].is_running() {
+            return Err(Rejected::Stale);
+        }
+        self.handle_window(peer, index, frame.word)
+            .map_err(|why| Rejected::Violation(index, why))?;
         self.changed.push(index);
         Ok(())
     }
@@ -68,6 +93,8 @@ impl Streams<'_> {
             if !frames.has_body && slot.socket.has_control() {
                 slot.send_control(peer, index);
             }
+        } else if ADAPTIVE && frames.kind == Kind::WINDOW {
+            slot.growth.on_acked();
         }
         slot.unacked -= frames.count;
         if slot.is_held {
@@ -87,12 +114,26 @@ impl ConnectionSlot {
         index: StreamIndex,
         id: FrameIndex,
     ) {
-        let Some((socket, post)) = self.socket.post_data() else {
+        let is_bulk = self.unacked >= SPARSE;
+        let posted = if is_bulk { self.socket.post_bulk() } else { self.socket.post_data() };
+        let Some((socket, post)) = posted else {
             return broken_invariant("a frame was written without credit");
         };
         self.socket = socket;
+        self.send_in_order(peer, index, id, self.outbound(index, post));
+    }
+
+    /// Queues a frame that must not overtake any other of this stream's.
+    #[cfg_attr(feature = "express", inline(always))]
+    pub(super) fn send_in_order<M: Memory>(
+        &mut self,
+        peer: &mut PeerMut<'_, '_, M>,
+        index: StreamIndex,
+        id: FrameIndex,
+        outbound: Outbound,
+    ) {
         self.unacked += 1;
-        peer.send(id, self.outbound(index, post));
+        peer.send_in_lane(index, self.unacked > SPARSE, id, outbound);
     }
 
     /// Sends the credit, FIN or DONE that is due, if the stream is running.
@@ -106,8 +147,13 @@ impl ConnectionSlot {
             && let Some((socket, post)) = self.socket.poll_control()
         {
             self.socket = socket;
-            self.unacked += 1;
-            peer.send_bare(self.outbound(index, post));
+            if !post.is_closing() {
+                // Credit alone goes ahead of this stream's data, or the other direction would wait.
+                self.unacked += 1;
+                peer.send_bare(self.outbound(index, post));
+            } else if let Some(id) = peer.context.pool.allocate_bare() {
+                self.send_in_order(peer, index, id, self.outbound(index, post));
+            }
         }
     }
 
@@ -141,7 +187,7 @@ impl ConnectionSlot {
     ) -> Result<(), Violation> {
         let pool = &mut peer.context.pool;
         let length = pool.bytes(frame.body).len();
-        if length > self.frame_size.into() {
+        if length > self.max_frame_size.into() {
             return Err(Violation::Length);
         }
         let is_wanted = length > 0 && self.socket.is_reading();

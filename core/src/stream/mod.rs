@@ -8,6 +8,7 @@
 mod access;
 pub(crate) mod coalesce;
 mod frames;
+mod growth;
 pub(crate) mod parameters;
 mod signal;
 mod slot;
@@ -20,11 +21,13 @@ pub use slot::ConnectionSlot;
 pub(crate) use slot::{Purpose, State};
 pub(crate) use table::{Orphan, Streams};
 
+use crate::base::ADAPTIVE;
 use crate::base::error::Error;
 use crate::base::handle::ConnectionId;
 use crate::base::index::{PeerIndex, StreamIndex};
 use crate::context::Context;
 use crate::peer::{PeerMut, Peers};
+use crate::storage::memory::Memory;
 
 /// All that connections and messages are built on. The endpoint lends it to them as one.
 pub(crate) struct Lower<'a, M> {
@@ -42,6 +45,16 @@ impl<'a, M> Lower<'a, M> {
     #[inline]
     pub(crate) fn stream(&mut self, index: StreamIndex) -> StreamMut<'_, 'a, M> {
         StreamMut::new(index, self.streams.slot_mut(index), &mut self.peers, &mut self.context)
+    }
+
+    /// Serves the timer of a stream that is open.
+    pub(crate) fn handle_idle_check(&mut self, index: StreamIndex)
+    where
+        M: Memory,
+    {
+        if ADAPTIVE && let Some(peer) = self.streams.slot(index).peer() {
+            self.streams.handle_idle_check(&mut self.peers.view(&mut self.context, peer), index);
+        }
     }
 
     /// The stream that an application's handle names.

@@ -155,8 +155,7 @@ impl<M: Memory> Lower<'_, M> {
             Outbound { owner: owner(index), ..Outbound::new(kind, slot.remote_reference, word) };
         let pool = &mut peer.context.pool;
         if let Some(id) = if body.is_empty() { pool.allocate_bare() } else { pool.allocate(body) } {
-            slot.unacked += 1;
-            peer.send(id, outbound);
+            slot.send_in_order(&mut peer, index, id, outbound);
         }
     }
 
@@ -169,7 +168,8 @@ impl<M: Memory> Lower<'_, M> {
         slot.is_on_queue_pair = local.queue_pair().is_some();
         slot.reliability = attributes.reliability;
         slot.traffic_class = attributes.qos;
-        slot.frame_size = settings.buffer_size.min(peer.max_body().into()) as u16;
+        slot.max_frame_size = settings.buffer_size.min(peer.max_body().into()) as u16;
+        slot.frame_size = slot.max_frame_size;
         slot.socket = Socket::new(&settings);
         if slot.purpose == Some(Purpose::Sending) {
             // It has no share of the pool to receive into.

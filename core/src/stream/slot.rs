@@ -1,5 +1,6 @@
 //! All that is kept about one stream, and what can be learned from it without changing it.
 
+use super::growth::Growth;
 use super::parameters::Attributes;
 use crate::base::bytes::copy;
 use crate::base::cause::Failure;
@@ -57,7 +58,10 @@ pub struct ConnectionSlot {
     /// The frames that have arrived and have not been read to their end.
     pub(super) unread: FrameList,
     pub(super) socket: Socket,
-    /// The most bytes in one frame.
+    pub(super) growth: Growth,
+    /// The most bytes in one frame, as the two ends have agreed.
+    pub(super) max_frame_size: u16,
+    /// The bytes that fill the frame that is being written. The path may allow less than the most.
     pub(super) frame_size: u16,
     pub(super) state: State,
     /// `None` while the slot is free.
@@ -85,6 +89,8 @@ impl ConnectionSlot {
         state: State::Opening,
         is_on_queue_pair: false,
         socket: Socket::new(&Settings::new(1, 1, 1)),
+        growth: Growth::NONE,
+        max_frame_size: 0,
         frame_size: 0,
         traffic_class: Attributes::DEFAULT.qos,
         reliability: Attributes::DEFAULT.reliability,

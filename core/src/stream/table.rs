@@ -1,6 +1,8 @@
 //! Takes, finds and frees the slots of streams.
 
+use super::growth::Growth;
 use super::slot::{ConnectionSlot, Purpose};
+use crate::base::ADAPTIVE;
 use crate::base::config::Config;
 use crate::base::error::Error;
 use crate::base::handle::ConnectionId;
@@ -21,11 +23,13 @@ pub(crate) struct Streams<'a> {
     pub(super) slots: Table<'a, StreamIndex, ConnectionSlot>,
     /// Each peer's streams, newest first.
     by_peer: Chains<'a, PeerIndex, StreamIndex>,
-    /// The deadlines of the handshakes that open them.
+    /// The deadlines of the handshakes that open them, and later their checks for idleness.
     timers: Timers<'a, StreamIndex>,
     /// The streams that the application should look at.
     pub(super) changed: Queue<'a, StreamIndex>,
     first_free: Link<StreamIndex>,
+    /// The buffers that no window has grown into.
+    pub(super) spare_buffers: u32,
     connections: Quota,
     sending: Quota,
     receiving: Quota,
@@ -51,14 +55,9 @@ pub(crate) struct Orphan {
 }
 
 impl<'a> Streams<'a> {
-    /// How many slots there are.
-    pub(crate) const fn slot_count(config: &Config) -> u64 {
-        config.streams as u64 + 2 * config.transfers as u64
-    }
-
     /// The bytes of tables that the layer takes.
     pub(crate) const fn table_size(config: &Config) -> u64 {
-        let slots = Self::slot_count(config);
+        let slots = config.stream_slots();
         Chains::<PeerIndex, StreamIndex>::size(config.peers as u64, slots)
             + Timers::<StreamIndex>::size(slots)
             + Queue::<StreamIndex>::size(slots)
@@ -69,8 +68,11 @@ impl<'a> Streams<'a> {
         // A large message runs one way, and a handshake borrows send buffers before data needs them.
         let windows = 2 * (config.streams as u64 + config.transfers as u64);
         // Beside the socket's, there are the last step of the handshake and the one that ends it.
-        let bare = Self::slot_count(config) * (CONTROL_SENDS as u64 + 2);
-        Share { buffered: windows * config.stream.window as u64, bare }
+        let signals = CONTROL_SENDS as u64 + 2;
+        let spare = config.adaptive().spare_buffers as u64;
+        let for_growth = if spare > 0 { Growth::FRAMES as u64 } else { 0 };
+        let bare = config.stream_slots() * (signals + for_growth);
+        Share { buffered: windows * config.stream.window as u64 + spare, bare }
     }
 
     pub(crate) fn new(
@@ -92,6 +94,7 @@ impl<'a> Streams<'a> {
             timers: Timers::new(arena, count),
             changed: Queue::new(arena, count),
             first_free: if count > 0 { Link::to(StreamIndex::new(0)) } else { Link::none() },
+            spare_buffers: config.adaptive().spare_buffers,
             connections: Quota { free: config.streams, held: 0 },
             sending: Quota { free: config.transfers, held: 0 },
             receiving: Quota { free: config.transfers, held: 0 },
@@ -228,6 +231,9 @@ impl<'a> Streams<'a> {
         }
         let Some(purpose) = slot.purpose.take() else { return };
         slot.generation = slot.generation.wrapping_add(1);
+        if ADAPTIVE {
+            self.spare_buffers += core::mem::replace(&mut slot.growth, Growth::NONE).buffers();
+        }
         slot.next_free = core::mem::replace(&mut self.first_free, Link::to(index));
         self.quota_mut(purpose).free += 1;
         self.detach(index);

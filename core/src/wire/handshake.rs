@@ -65,7 +65,7 @@ pub struct Handshake {
     pub incarnation: U64,
     /// The sender's alias, or zero.
     pub alias: U64,
-    /// Optional features. Version 1 defines none.
+    /// A bit for each optional feature that the sender has.
     pub features: U16,
     /// How many frames of messages the sender can hold for the receiver.
     pub message_frames: U16,

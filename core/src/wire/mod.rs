@@ -5,6 +5,7 @@
 
 mod connection;
 mod discovery;
+mod features;
 mod handshake;
 mod header;
 mod message;
@@ -15,6 +16,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 pub use connection::{QueuePairAddress, Request, Terms, Text};
 pub use discovery::{Entry, Listing, Location};
+pub(crate) use features::{Features, MANY_RANGES, WindowWord};
 pub use handshake::{Cookie, Handshake, Preamble};
 pub use header::{HEADER_SIZE, Header, MAX_RANGES, Range, Route};
 pub use message::{Announcement, Record};
@@ -59,6 +61,8 @@ impl Kind {
     pub const PONG: Self = Self(18);
     /// A [`Header`] sent back because its `route` leads nowhere.
     pub const RESET: Self = Self(19);
+    /// A [`Header`], and a piece of a frame of `target` bytes. `word` says which, of how many.
+    pub const FRAGMENT: Self = Self(20);
 
     /// Bytes for connection `target`; `word` is the socket's control word.
     pub const STREAM: Self = Self(32);
@@ -78,6 +82,8 @@ impl Kind {
     pub const DISCONNECT: Self = Self(39);
     /// [`Record`]s of tagged messages; `word` returns message credit.
     pub const MESSAGES: Self = Self(40);
+    /// Asks for, grants or gives back more of a window for connection `target`.
+    pub const WINDOW: Self = Self(41);
 
     pub(crate) fn is_routed(self) -> bool {
         self.0 >= Self::ACK.0

@@ -44,6 +44,18 @@ impl PacketNumber {
         Self(self.0.wrapping_add(1))
     }
 
+    /// A number that is older than any packet in flight, and can still be compared with theirs.
+    #[inline]
+    pub(crate) fn long_before(self) -> Self {
+        Self(self.0.wrapping_sub(2 * Sequence::WINDOW as u16))
+    }
+
+    /// The later of two numbers.
+    #[inline]
+    pub(crate) fn latest(self, other: Self) -> Self {
+        if self.since(other) >= 0 { self } else { other }
+    }
+
     /// How many transmissions after `other` this one was: negative if it came before.
     #[inline]
     pub(crate) fn since(self, other: Self) -> i16 {

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 const CORE: &str = "../../../core/src";
+const ADAPTIVE: &str = r#"#[cfg(feature = "adaptive")]"#;
 
 /// The starts of source paths, each with the public module that exports their items. The items of
 /// any other file are at the root.
@@ -63,11 +64,17 @@ fn list(module: &str, source: &str, roots: &mut String) {
     let export = EXPORTS.iter().find(|(start, _)| module.starts_with(start));
     let path = format!("sheetbend_core{}", export.map_or("", |(_, public)| public));
     let mut owner = "";
+    let mut is_adaptive = false;
     for line in source.lines() {
         if let Some(header) = line.strip_prefix("impl") {
             owner = implemented_type(header);
         }
         let item = line.trim_start();
+        // A function's attributes come after the blank line that ends the one before.
+        is_adaptive = !item.is_empty() && (is_adaptive || item == ADAPTIVE);
+        if is_adaptive && env::var_os("CARGO_FEATURE_ADAPTIVE").is_none() {
+            continue;
+        }
         let rest = item.strip_prefix("pub fn ").or_else(|| item.strip_prefix("pub const fn "));
         let Some(name) = rest.map(identifier) else { continue };
         let function = match (if item == line { "" } else { owner }, name) {

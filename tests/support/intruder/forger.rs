@@ -83,14 +83,41 @@ impl Forger {
         }
     }
 
+    /// The `FRAGMENT`s that carry `packet` in so many `pieces`.
+    pub fn fragments<'p>(&self, packet: &'p [u8], pieces: usize) -> Vec<(Header, &'p [u8])> {
+        let header = |index: usize| Header {
+            target: (packet.len() as u32).into(),
+            word: ((index << 16 | pieces) as u32).into(),
+            ..self.header(Kind::FRAGMENT)
+        };
+        let bodies = packet.chunks(packet.len().div_ceil(pieces));
+        bodies.enumerate().map(|(index, body)| (header(index), body)).collect()
+    }
+
+    /// Sends a packet in pieces, of which `choices` may change some.
+    fn send_in_pieces(&mut self, s: &mut Scene<'_, '_>, packet: &[u8], choices: &mut Choices<'_>) {
+        for (mut header, body) in self.fragments(packet, choices.pick(&[2, 1, 3, 64, 65])) {
+            if choices.one_in(8) {
+                header.as_mut_bytes()[20 + choices.below(12)] = choices.below(256) as u8;
+            }
+            self.send(s, header, body);
+        }
+    }
+
     /// Sends a packet that is plausible, but for whatever `choices` change in it.
     pub(super) fn improvise(&mut self, s: &mut Scene<'_, '_>, choices: &mut Choices<'_>) {
-        let kind = choices.pick(&[32, 32, 32, 34, 35, 36, 37, 38, 39, 40, 40, 16, 17, 18]);
+        let kind = choices.pick(&[32, 32, 32, 34, 35, 36, 37, 38, 39, 40, 40, 41, 16, 17, 18]);
         let mut header = self.header(Kind(if choices.one_in(64) { 33 } else { kind }));
         if choices.one_in(2) {
             header.target = (choices.below(40) as u32).into();
         }
         header.word = choices.pick(&[0, 0, 0, 0, 1, 1, 2, 1 << 24, 2 << 24]).into();
+        if header.kind == Kind::WINDOW {
+            header.word =
+                ((choices.below(5) as u32) << 16 | choices.pick(&[1, 4, 20, 0, 0xffff])).into();
+        } else if header.kind == Kind::PONG && choices.one_in(2) {
+            (header.target, header.word) = (u32::MAX.into(), choices.pick(&[256, 9, 9000]).into());
+        }
         let mut body = body(header.kind, choices);
         let next = self.next;
         match choices.below(16) {
@@ -110,8 +137,12 @@ impl Forger {
             15 => header.as_mut_bytes()[choices.below(32)] ^= choices.below(256) as u8,
             _ => {}
         }
+        match choices.below(8) {
+            6 => s[self.victim].handle_mark(&self.from.1, header.as_bytes()),
+            7 => self.send_in_pieces(s, &[header.as_bytes(), &body].concat(), choices),
+            _ => self.send(s, header, &body),
+        }
         // The victim says where it stands in each pong, so one bad packet spoils no others.
-        self.send(s, header, &body);
         let mut ping = self.header(Kind::PING);
         ping.acknowledged = ping.acknowledged.get().wrapping_sub(1 << 16).into();
         let now = s.clock(self.victim);

@@ -36,6 +36,9 @@ fn play(mut choices: Choices<'_>, express: bool, watch: Watch<'_>) {
         config.express = express;
         (config.mtu, config.stream) = (256, choices.settings(256));
         (config.reorder_buffers, config.transfers) = (4, choices.pick(&[1, 5]));
+        if choices.one_in(2) {
+            (config.spare_buffers, config.ecn, config.mtu_discovery) = (8, true, true);
+        }
         let [node, honest, intruder] = [(); 3].map(|()| s.add(&config, Link::DATACENTRE));
         let bystander = s.connect(honest, node);
         let mut forger = Forger::new(s, intruder, node);

@@ -69,14 +69,17 @@ fn config(choices: &mut Choices<'_>, key: Option<Key>) -> Config {
     config.message_frames = choices.pick(&[1, 2, 5]);
     config.transfers = choices.pick(&[1, 2, 8]);
     config.timer_slack = choices.pick(&[config.timer_slack, Config::HOST.timer_slack]);
+    config.spare_buffers = choices.pick(&[0, 3, 100]);
+    (config.ecn, config.mtu_discovery) = (choices.one_in(2), choices.one_in(2));
     config.key = key;
     config
 }
 
 fn link(choices: &mut Choices<'_>) -> Link {
     let late = Link::HOSTILE.with_jitter(Duration::from_millis(20));
-    let shallow = Link::DATACENTRE.with_queue(2).with_rate(100_000_000);
-    choices.pick(&[Link::DATACENTRE, Link::HOSTILE, late, shallow])
+    let shallow = Link::DATACENTRE.with_queue(2).with_marking(1).with_rate(100_000_000);
+    let long = Link::DATACENTRE.with_delay(Duration::from_millis(2));
+    choices.pick(&[Link::DATACENTRE, Link::HOSTILE, late, shallow, long])
 }
 
 impl World<'_, '_> {
@@ -131,7 +134,7 @@ impl Run<'_, '_> {
             2 => sim[node].release_all(),
             3 => sim.set_cut(node, nodes[1 - side], choices.one_in(2)),
             4 => sim.jump_clock(node, choices.pick(&[-2, 1, 9, 300]) * 1_000_000_000),
-            _ => sim.link(node).mtu = 200,
+            _ => sim.link(node).mtu = choices.pick(&[200, 280, 600]),
         }
     }
 

@@ -104,7 +104,10 @@ fn a_silent_peer_departs_with_a_count_of_what_it_may_have_missed() {
     let (pair, peer) = joined();
     let (client, mut event) = (pair.ends[0], blank::<sheetbend_event>());
     send(&pair, peer, 1, b"lost");
-    check!(sheetbend_handle_timeout(client, pair.now + config().timeout_ns));
+    // One leap of the clock would be this end's own pause, and not the peer's silence.
+    for step in 1..=100 {
+        check!(sheetbend_handle_timeout(client, pair.now + config().timeout_ns / 100 * step));
+    }
 
     while event.kind != SHEETBEND_EVENT_DEPARTED {
         check!(sheetbend_poll_event(client, &mut event));

@@ -80,7 +80,7 @@ impl Options {
         let Place::Host { host, port } = &address.place else {
             return options.open(Scheme::Ud, None)?.connect(&address);
         };
-        try_each(&self.reachable(host, *port)?, deadline, |socket, deadline| {
+        self.race(self.reachable(host, *port)?, deadline, |socket, deadline| {
             let endpoint = options.open_towards(address.scheme, socket)?;
             endpoint
                 .search_host(socket, deadline, &mut |it| endpoint.try_client(&it, &address.name))
@@ -88,7 +88,9 @@ impl Options {
     }
 
     pub(crate) fn for_one_stream(&self) -> Self {
-        self.clone().max_peers(PRIVATE_PEERS).max_streams(4).without_messages()
+        let mut options = self.clone().max_peers(PRIVATE_PEERS).max_streams(4).without_messages();
+        options.is_for_one_stream = true;
+        options
     }
 
     /// An endpoint on any port of the local address that leads to `remote`.

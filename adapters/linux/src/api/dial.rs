@@ -61,7 +61,15 @@ impl Peer {
     /// Waits for the handshake.
     pub(super) fn join(&self, deadline: Instant) -> Result<(), Error> {
         self.wait(time_until(deadline), |engine| engine.core.poll_joined(self.id))
-            .map_err(unanswered)
+            .map_err(|error| self.explain_silence(error))
+    }
+
+    /// A dial's own deadline means the same as the endpoint's timeout does.
+    pub(super) fn explain_silence(&self, error: Error) -> Error {
+        if !matches!(error, Error::TimedOut) {
+            return error;
+        }
+        Error::Peer(self.endpoint.driver().with(|engine| engine.core.why_unanswered(self.id)))
     }
 }
 
@@ -69,7 +77,7 @@ fn time_until(deadline: Instant) -> Option<std::time::Duration> {
     (deadline != Instant::NEVER).then(|| (deadline - clock::now()).into())
 }
 
-/// A dial's own deadline means the same as the endpoint's timeout does.
+/// An earlier peer at the address has not even ended in time.
 fn unanswered(error: Error) -> Error {
     if matches!(error, Error::TimedOut) { Error::Peer(Departure::Unanswered) } else { error }
 }

@@ -9,12 +9,12 @@ use sheetbend_core::locate::{LocateError, Locator};
 use sheetbend_core::wire::QueuePairAddress;
 use sheetbend_core::{Departure, Duration, Failure, Instant};
 
+use crate::api::race;
 use crate::base::address::{Place, resolve};
-
 use crate::os::clock;
 use crate::os::poll::PollSet;
 use crate::os::{self, route::Route};
-use crate::{Address, Endpoint, Error};
+use crate::{Address, Endpoint, Error, Options};
 
 /// One endpoint to try.
 pub(crate) struct Candidate {
@@ -37,7 +37,7 @@ pub(crate) fn try_each<T>(
         outcome = attempt(socket, share_of(deadline, sockets.len() - index));
         let is_elsewhere = matches!(
             outcome,
-            Err(Error::Peer(Departure::Absent | Departure::Unanswered)
+            Err(Error::Peer(Departure::Absent | Departure::Unanswered | Departure::Unsent(_))
                 | Error::Locate(LocateError::Unanswered)
                 | Error::NoDirectory(_)
                 | Error::Bind { .. }
@@ -48,6 +48,32 @@ pub(crate) fn try_each<T>(
         }
     }
     outcome
+}
+
+impl Options {
+    /// Like [`try_each`], but the address that answers first is tried first, with all the time left.
+    pub(crate) fn race<T>(
+        &self,
+        mut sockets: Vec<SocketAddr>,
+        deadline: Instant,
+        mut attempt: impl FnMut(SocketAddr, Instant) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        if sockets.len() < 2 {
+            return try_each(&sockets, deadline, attempt);
+        }
+        let from = self.local_ip.map(|from| from.to_canonical());
+        let Some(winner) =
+            race::winner(&sockets, from, self.directory_port, share_of(deadline, 2))?
+        else {
+            // Each is tried all the same, for the reason that it fails.
+            return try_each(&sockets, deadline, attempt);
+        };
+        sockets[..=winner].rotate_right(1);
+        let first = sockets[0];
+        try_each(&sockets, deadline, |socket, share| {
+            attempt(socket, if socket == first { deadline } else { share })
+        })
+    }
 }
 
 /// The end of the first of `parts` equal parts of the time until `deadline`.
@@ -93,7 +119,7 @@ impl Endpoint {
             Place::Host { host, port } => {
                 let mut sockets = resolve_remote(host, *port)?;
                 self.driver().with(|engine| sockets.retain(|it| engine.carrier.can_reach(it)));
-                try_each(&sockets, deadline, |socket, deadline| {
+                self.0.options.race(sockets, deadline, |socket, deadline| {
                     self.search_host(socket, deadline, &mut attempt)
                 })
             }

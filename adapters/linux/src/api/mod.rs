@@ -10,6 +10,7 @@ pub(crate) mod endpoint;
 pub(crate) mod job;
 pub(crate) mod listener;
 pub(crate) mod peer;
+mod race;
 pub mod remote;
 pub(crate) mod stream;
 mod timeout;

@@ -33,6 +33,8 @@ pub struct PeerInfo {
     pub is_self: bool,
     /// The largest datagram that both ends allow.
     pub mtu: u16,
+    /// The largest datagram that the path to it is known to carry, which may be less.
+    pub path_mtu: u16,
     /// The smoothed round-trip time.
     pub round_trip: Duration,
     /// The congestion window, in frames.
@@ -81,7 +83,8 @@ impl Endpoint {
 
     /// The present incarnation of the peer with `alias`, once it has answered.
     pub fn peer_by_alias(&self, alias: u64) -> Result<Peer, Error> {
-        self.reach(self.driver().with(|engine| engine.core.address_of(alias))?, Instant::NEVER)
+        let address = self.driver().with(|engine| engine.core.address_of(alias))?;
+        self.reach(address, clock::after(Some(self.0.options.timeout)))
     }
 
     /// Limits how long a receive waits for a message to match. With zero it does not wait.
@@ -236,6 +239,7 @@ impl Peer {
             alias: known.alias,
             is_self: known.is_self,
             mtu: known.mtu,
+            path_mtu: known.path_mtu,
             round_trip: known.round_trip.into(),
             window: known.window,
         })

@@ -16,6 +16,10 @@ use super::error::Error;
 /// The bytes in flight for a stream in frames, unless the settings are given.
 const WINDOW_BYTES: u32 = 1 << 20;
 
+/// The most that a window needs to grow by, and for how many windows at once there are buffers.
+const GROWTH_BYTES: u32 = 12 << 20;
+const GROWN_WINDOWS: u32 = 16;
+
 /// No key is this long; a device or a mistaken file may be endless.
 const LONGEST_KEY_FILE: u64 = 1 << 16;
 
@@ -50,6 +54,8 @@ pub struct Options {
     pub(crate) directory_port: u16,
     pub(crate) device: DeviceChoice,
     pub(crate) capture: Option<Capture>,
+    /// The endpoint belongs to one stream, and ends with it.
+    pub(crate) is_for_one_stream: bool,
     stream: Option<Settings>,
     core: Config,
 }
@@ -68,6 +74,7 @@ impl Default for Options {
             directory_port: directory::PORT,
             device: DeviceChoice::default(),
             capture: None,
+            is_for_one_stream: false,
             stream: None,
             core: Config::HOST,
         }
@@ -120,7 +127,8 @@ impl Options {
         Self { attributes, ..self }
     }
 
-    /// The buffers of each stream. The default is about 1 MiB each way.
+    /// The buffers of each stream. The default is about 1 MiB each way, which grows to suit a long
+    /// path. Settings that are given do not grow.
     pub fn stream_settings(self, settings: Settings) -> Self {
         Self { stream: Some(settings), ..self }
     }
@@ -223,7 +231,15 @@ impl Options {
         config.timer_slack = config.timer_slack.min((self.timeout / 8).into());
         let window = (WINDOW_BYTES / u32::from(mtu.max(1))).clamp(16, 1024) as u16;
         config.stream = Settings::new(Settings::MAX_BUFFER_SIZE, window, window / 4);
-        config.reorder_buffers = (4 * u32::from(window)).max(config.streams);
+        config.ecn = scheme != Scheme::Ud;
+        config.mtu_discovery = scheme != Scheme::Ud;
+        // Settings that are given are kept to, and a queue pair has no use for a wider window.
+        if self.stream.is_none() && scheme != Scheme::Rc {
+            let grown = GROWN_WINDOWS
+                .min(config.streams.saturating_add(config.transfers).saturating_mul(2));
+            config.spare_buffers = grown * GROWTH_BYTES / u32::from(mtu.max(1472));
+        }
+        config.reorder_buffers = (12 * u32::from(window)).max(config.streams);
         if let Some(settings) = self.stream {
             settings.validate().map_err(sheetbend_core::ConfigError::from)?;
             if scheme != Scheme::Rc {

@@ -6,6 +6,7 @@
 
 #[cfg(not(any(feature = "verbs", feature = "verbs-dlopen")))]
 mod absent;
+mod locals;
 #[cfg(any(feature = "verbs", feature = "verbs-dlopen"))]
 mod rc;
 #[cfg(any(feature = "verbs", feature = "verbs-dlopen"))]
@@ -70,8 +71,12 @@ pub(crate) trait Carrier: Send {
     fn receive(&mut self, core: &mut Core, ready: &PollSet, spins: usize) -> bool;
 
     /// Sends what the core has ready, as far as the device's queue has room. It gives the time to
-    /// call again for the rest, or [`Instant::NEVER`] if nothing is left.
-    fn transmit(&mut self, core: &mut Core) -> Instant;
+    /// call again for the rest, or [`Instant::NEVER`] if nothing is left. If it `is_corked`, more
+    /// is being written, and the end of that may be left for the next call.
+    fn transmit(&mut self, core: &mut Core, is_corked: bool) -> Instant;
+
+    /// Tells the core what size of datagram the route to a peer allows, if the carrier can know.
+    fn measure_path(&self, _core: &mut Core, _to: &Address) {}
 
     /// How many datagrams of `mtu` bytes one send takes.
     fn max_datagrams(&self, mtu: u16) -> usize;

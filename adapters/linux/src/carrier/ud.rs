@@ -9,7 +9,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
 use sheetbend_core::wire::QueuePairAddress;
-use sheetbend_core::{Address, Instant, Memory, locate};
+use sheetbend_core::{Address, Instant, Memory, SendError, locate};
 
 use super::udp::Udp;
 use super::{Carrier, POLLS_FOR_A_CALL, SEND_RETRY};
@@ -148,16 +148,24 @@ impl Ud {
         (self.send_depth as usize / 4).max(1)
     }
 
-    /// Sends up to a batch of datagrams, which there is room for. One without a route is lost.
+    fn reply(&mut self, to: &Address, datagram: &[u8]) -> Result<(), SendError> {
+        if self.has_room(1) {
+            self.send(to, 0, [datagram].into_iter())
+        } else {
+            Err(SendError::NoBuffer)
+        }
+    }
+
+    /// Sends up to a batch of datagrams, which there is room for. Without a route they are lost.
     fn send<'d>(
         &mut self,
         to: &Address,
         traffic_class: u8,
         datagrams: impl Iterator<Item = &'d [u8]>,
-    ) {
+    ) -> Result<(), SendError> {
         let (batch, mtu) = (self.batch(), usize::from(self.port.mtu));
         let last_send = self.posted + batch as u64;
-        let Ok(path) = self.path(to, traffic_class) else { return };
+        let path = self.path(to, traffic_class).map_err(|_| SendError::Unreachable)?;
         path.1 = last_send;
         let destination = sys::ud_t { ah: path.0.0, remote_qpn: to.port, remote_qkey: QUEUE_KEY };
         for datagram in datagrams.take(batch).filter(|datagram| datagram.len() <= mtu) {
@@ -182,6 +190,7 @@ impl Ud {
         if let Err(error) = unsafe { self.queue_pair.post_sends(&mut self.sends) } {
             self.failure.get_or_insert(error.to_string());
         }
+        Ok(())
     }
 
     /// Whether the send queue has room for `count` datagrams. Less than a batch is ever unsignalled,
@@ -331,23 +340,26 @@ impl Carrier for Ud {
             // A reply that there is no room for is lost, and its question will be repeated.
             if let Some((from, datagram)) = self.datagram(index)
                 && let Some(reply) = core.handle_datagram(now, &from, datagram)
-                && self.has_room(1)
+                && let Err(error) = self.reply(&from, reply)
             {
-                self.send(&from, 0, [reply].into_iter());
+                core.handle_send_error(&from, error, 1);
             }
         }
         self.repost();
         false
     }
 
-    fn transmit(&mut self, core: &mut Core) -> Instant {
+    fn transmit(&mut self, core: &mut Core, _is_corked: bool) -> Instant {
         while core.wants_to_transmit() && self.failure.is_none() {
             if !self.has_room(self.batch()) {
                 return clock::now() + SEND_RETRY;
             }
             if let Some(transmit) = core.poll_transmit(clock::now(), self.batch()) {
                 let (to, traffic_class) = (transmit.to, transmit.traffic_class);
-                self.send(&to, traffic_class, transmit);
+                let datagrams = transmit.len() as u32;
+                if let Err(error) = self.send(&to, traffic_class, transmit) {
+                    core.handle_send_error(&to, error, datagrams);
+                }
             }
         }
         Instant::NEVER

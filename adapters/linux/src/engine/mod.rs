@@ -16,6 +16,9 @@ mod queue_pairs;
 mod registration;
 mod streams;
 
+use std::collections::VecDeque;
+use std::time::Duration;
+
 use sheetbend_core::driver::{AfterWrite, Coalescer};
 use sheetbend_core::{Config, ConnectionId, Error as CoreError, Event, Instant, PeerId};
 
@@ -37,6 +40,12 @@ use crate::os::poll::{PollSet, Sources};
 
 /// How often a thread that polls tries a socket in one call: for a few microseconds.
 const SPINS: usize = 16;
+
+/// The most frames between two requests for an acknowledgement, as the core sends them.
+const FRAMES_BETWEEN_RECEIVES: u64 = 128;
+
+/// How long a peer is given to hear of an end that loses nothing more by going unheard.
+const COURTESY: Duration = Duration::from_millis(100);
 
 /// What a call waits for. The numbers are slots in the core's tables.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -84,11 +93,17 @@ pub(crate) struct Engine {
     pub(crate) carrier: Box<dyn Carrier>,
     /// When to try again a transmission that found the carrier's queue full.
     transmit_at: Instant,
+    /// The core's count of frames sent, as of the last receive.
+    sent_at_receive: u64,
     queue_pairs: QueuePairs,
     options: Options,
     coalescer: Coalescer<Target>,
+    /// The call that is ending was a write, and the coalescer holds its last frame.
+    is_corked: bool,
     registration: Option<Registration>,
     news: Vec<News>,
+    /// When calls that cannot keep time themselves are to be repeated, earliest first.
+    alarms: VecDeque<(Instant, Topic)>,
     /// For each of the core's connection slots, the stream in it.
     streams: Vec<StreamRecord>,
     /// For each of those slots, the large message that the engine itself is pushing.
@@ -99,6 +114,8 @@ pub(crate) struct Engine {
     peers: Vec<Option<PeerRecord>>,
     /// It is to stop without parting from its peers, so that they count it as lost.
     pub(crate) is_abandoned: bool,
+    /// How long its peers are given to acknowledge that it stops.
+    parting_time: Duration,
 }
 
 impl Engine {
@@ -116,16 +133,20 @@ impl Engine {
             _backing: backing,
             carrier,
             transmit_at: Instant::NEVER,
+            sent_at_receive: 0,
             queue_pairs: QueuePairs::new(fabric, config.connection_slots()),
             options: options.clone(),
             coalescer: Coalescer::default(),
+            is_corked: false,
             registration: None,
             news: Vec::new(),
+            alarms: VecDeque::new(),
             streams: defaults(config.connection_slots()),
             outgoing: defaults(config.connection_slots()),
             set_aside: Vec::new(),
             peers: defaults(config.peers as usize),
             is_abandoned: false,
+            parting_time: options.timeout,
         })
     }
 
@@ -149,7 +170,14 @@ impl Engine {
     pub(crate) fn next_deadline(&self) -> Instant {
         let heartbeat = self.registration.as_ref().map_or(Instant::NEVER, Registration::due_at);
         let own = self.coalescer.next_deadline().min(self.transmit_at).min(heartbeat);
-        self.core.next_deadline().min(own)
+        let alarm = self.alarms.front().map_or(Instant::NEVER, |&(at, _)| at);
+        self.core.next_deadline().min(own).min(alarm)
+    }
+
+    /// Whether so much has been sent since the last receive that another is worth its system call.
+    #[inline]
+    pub(crate) fn awaits_acknowledgements(&self) -> bool {
+        self.core.counters().frames_sent - self.sent_at_receive >= FRAMES_BETWEEN_RECEIVES
     }
 
     /// Takes in what has arrived, and says whether more may be waiting.
@@ -179,6 +207,17 @@ impl Engine {
         if let Some(registration) = self.registration.as_mut().filter(|it| now >= it.due_at()) {
             registration.beat(now);
         }
+        while let Some((_, topic)) = self.alarms.pop_front_if(|(at, _)| *at <= now) {
+            self.report(topic);
+        }
+    }
+
+    /// Has `topic` get news once the endpoint's timeout has passed, and says when that is.
+    #[cfg(feature = "tokio")]
+    pub(crate) fn set_alarm(&mut self, topic: Topic) -> Instant {
+        let at = clock::after(Some(self.options.timeout));
+        self.alarms.push_back((at, topic));
+        at
     }
 
     /// Lets everything that was written leave with the next settling, since its writer will wait.
@@ -191,9 +230,10 @@ impl Engine {
     /// Does what a call has left to be done: acts on the core's events, and transmits.
     #[inline]
     pub(crate) fn settle(&mut self) {
+        let is_corked = std::mem::take(&mut self.is_corked);
         if self.coalescer.poll_transmit() {
             self.dispatch_events();
-            self.transmit_at = self.carrier.transmit(&mut self.core);
+            self.transmit_at = self.carrier.transmit(&mut self.core, is_corked);
             self.coalescer.on_transmitted(clock::now);
         }
     }
@@ -203,10 +243,19 @@ impl Engine {
         self.news.pop()
     }
 
-    /// Leaves the directory, and lets what was written go.
-    pub(crate) fn begin_shutdown(&mut self) {
+    /// Leaves the directory, and lets what was written go. It says how long the rest may take.
+    pub(crate) fn begin_shutdown(&mut self) -> Duration {
         self.registration = None;
         self.prepare_to_wait();
+        self.parting_time
+    }
+
+    /// Notes that a stream has ended without delivering everything. An endpoint that had only that
+    /// stream has nothing left to wait for, beyond telling a peer that is listening.
+    pub(crate) fn handle_undelivered(&mut self) {
+        if self.options.is_for_one_stream {
+            self.parting_time = self.parting_time.min(COURTESY);
+        }
     }
 
     /// Parts with every peer, and succeeds once each has acknowledged that or has been given up.
@@ -219,6 +268,7 @@ impl Engine {
     }
 
     fn take_input(&mut self, ready: &PollSet, spins: usize) -> bool {
+        self.sent_at_receive = self.core.counters().frames_sent;
         let has_more = self.carrier.receive(&mut self.core, ready, spins);
         self.poll_queue_pairs(ready);
         let now = clock::now();
@@ -258,9 +308,9 @@ impl Engine {
     /// Flushes `target` after a write of `length` bytes, now or when the core says.
     #[inline]
     fn handle_written(&mut self, target: Target, length: usize) {
-        if !self.options.coalesce
-            || self.coalescer.on_write(target, length, clock::now) == AfterWrite::Flush
-        {
+        self.is_corked = self.options.coalesce
+            && self.coalescer.on_write(target, length, clock::now) == AfterWrite::Hold;
+        if !self.is_corked {
             self.flush_target(target);
         }
     }

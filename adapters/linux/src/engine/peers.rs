@@ -63,6 +63,9 @@ impl Engine {
 
     pub(super) fn handle_joined(&mut self, peer: PeerId) {
         tracing::debug!(peer = peer.index(), info = ?self.core.peer_info(peer).ok(), "a peer joined");
+        if let Ok(info) = self.core.peer_info(peer) {
+            self.carrier.measure_path(&mut self.core, &info.address);
+        }
         self.report_peer(peer);
     }
 

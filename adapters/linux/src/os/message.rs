@@ -1,6 +1,6 @@
 //! The socket addresses and control messages of `sendmsg` and `recvmsg`.
 
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddr, SocketAddrV6};
 use std::{mem, ptr};
 
 use libc::c_int;
@@ -59,6 +59,32 @@ impl Control {
         Some(Ipv4Addr::from(*local).to_ipv6_mapped().octets())
     }
 
+    /// The traffic class that a datagram came with.
+    pub(super) fn traffic_class(&self) -> u8 {
+        if let Some(&[class, ..]) = self.find(libc::IPPROTO_IP, libc::IP_TOS) {
+            return class;
+        }
+        let class = self.find(libc::IPPROTO_IPV6, libc::IPV6_TCLASS).and_then(<[u8]>::first_chunk);
+        class.map_or(0, |&class| c_int::from_ne_bytes(class) as u8)
+    }
+
+    /// The `errno` of an entry of the error queue.
+    pub(super) fn error(&self) -> Option<c_int> {
+        /// The start of `struct sock_extended_err`: `errno`, the origin, and ICMP's type and code.
+        type Start = [u8; 7];
+        const ICMP_FILTERED: [[u8; 3]; 3] = [[2, 3, 9], [2, 3, 10], [2, 3, 13]];
+
+        let error = self.find(libc::IPPROTO_IP, libc::IP_RECVERR);
+        let error = error.or_else(|| self.find(libc::IPPROTO_IPV6, libc::IPV6_RECVERR))?;
+        let &[a, b, c, d, ref icmp @ ..]: &Start = error.first_chunk()?;
+        // IPv4 reports a firewall's refusal as an unreachable host.
+        Some(if ICMP_FILTERED.contains(icmp) {
+            libc::EACCES
+        } else {
+            c_int::from_ne_bytes([a, b, c, d])
+        })
+    }
+
     /// Makes a datagram leave from `local`.
     pub(super) fn push_source(&mut self, is_ipv6: bool, local: &[u8; 16]) {
         let mut info = [0; 20];
@@ -89,7 +115,8 @@ impl SocketName {
         let port = (address.port as u16).to_be_bytes();
         if is_ipv6 {
             let family = libc::AF_INET6 as u16;
-            Self { family, port, ipv4: [0; 4], ipv6: address.host, scope: address.link.into() }
+            let scope = address.port & !0xffff | u32::from(address.link);
+            Self { family, port, ipv4: [0; 4], ipv6: address.host, scope }
         } else {
             let [.., a, b, c, d] = address.host;
             Self { family: libc::AF_INET as u16, port, ipv4: [a, b, c, d], ..Self::default() }
@@ -97,11 +124,11 @@ impl SocketName {
     }
 
     pub(super) fn address(&self) -> Address {
-        let (host, link) = match c_int::from(self.family) {
-            libc::AF_INET6 => (self.ipv6, self.scope as u16),
-            _ => (Ipv4Addr::from(self.ipv4).to_ipv6_mapped().octets(), 0),
-        };
-        Address { host, port: u16::from_be_bytes(self.port).into(), link, via: 0 }
+        let port = u16::from_be_bytes(self.port);
+        Address::from(match c_int::from(self.family) {
+            libc::AF_INET6 => SocketAddrV6::new(self.ipv6.into(), port, 0, self.scope).into(),
+            _ => SocketAddr::from((self.ipv4, port)),
+        })
     }
 }
 

@@ -46,9 +46,13 @@ impl Route {
 
     /// The default datagram size, or less if the route needs it.
     pub(crate) fn mtu(&self) -> u16 {
+        default_mtu(&self.local).min(self.largest_datagram().unwrap_or(u16::MAX))
+    }
+
+    /// The largest datagram that needs no IP fragments, by the route and by what ICMP has said.
+    pub(crate) fn largest_datagram(&self) -> Option<u16> {
         let is_ipv6 = self.local.is_ipv6();
-        let mtu = if is_ipv6 { ipv6_mtu(&self.socket) } else { ip_mtu(&self.socket) };
-        let mtu = mtu.unwrap_or(ETHERNET_MTU.into());
-        payload(mtu.clamp(576, ETHERNET_MTU.into()) as u16, is_ipv6)
+        let mtu = if is_ipv6 { ipv6_mtu(&self.socket) } else { ip_mtu(&self.socket) }.ok()?;
+        Some(payload(mtu.clamp(576, u16::MAX.into()) as u16, is_ipv6))
     }
 }

@@ -4,16 +4,16 @@
 //! several buffers and sets the whole traffic class, and because a route may need fragments.
 
 use std::io;
-use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::net::{Ipv6Addr, SocketAddr};
 use std::os::fd::{AsRawFd, RawFd};
+use std::slice::Chunks;
 use std::{array, ptr};
 
 use libc::c_int;
-use sheetbend_core::Address;
+use sheetbend_core::{Address, SendError};
 use socket2::{Domain, Socket, Type};
 
 use super::message::{Control, SocketName, header};
-use super::route::Route;
 
 /// The kernel's limits for one offloaded send.
 pub(crate) const MAX_SEGMENTS: usize = 64;
@@ -26,8 +26,8 @@ const RECEIVE_SIZE: usize = 1 << 16;
 /// Asked for; the kernel cuts it down to `net.core.rmem_max` and `wmem_max`.
 pub(crate) const SOCKET_BUFFER: usize = 4 << 20;
 
-/// The most local addresses that a wildcard socket replies from. A loopback network has millions.
-const MAX_LOCALS: usize = 1024;
+/// The two bits of a traffic class that ECN has. Both together are its mark.
+const MARKED: u8 = 0b11;
 
 /// What the kernel gives a UDP socket.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,17 +48,47 @@ pub(crate) struct UdpSocket {
     socket: Socket,
     local: SocketAddr,
     has_gso: bool,
-    /// The local addresses that have been dialled. `Address::via` counts them from one.
-    locals: Vec<[u8; 16]>,
     /// A call reported an ICMP error, so the error queue should be read.
     has_errors: bool,
+    /// What has gone wrong, and for which address.
+    troubles: Vec<(Address, Trouble)>,
+}
+
+/// What the kernel or a router has said of datagrams that were sent.
+pub(crate) enum Trouble {
+    /// The datagram that starts with these bytes found no port.
+    Refused(Vec<u8>),
+    /// They are larger than the route allows.
+    TooLarge,
+    /// This many went no further.
+    Failed(SendError, u32),
+}
+
+/// Where datagrams go, and how.
+#[derive(Clone, Copy)]
+pub(crate) struct Destination {
+    pub(crate) to: Address,
+    pub(crate) traffic_class: u8,
+    /// The local address to leave from, if the socket has several.
+    pub(crate) source: Option<[u8; 16]>,
 }
 
 /// What one receive brought.
 pub(crate) struct Inbox {
     bytes: Box<[u8]>,
-    /// The source, length and segment size of each buffer that was filled.
-    filled: Vec<(Address, usize, usize)>,
+    filled: Vec<Arrival>,
+}
+
+/// One or more datagrams that came together.
+pub(crate) struct Arrival {
+    pub(crate) from: Address,
+    /// The local address that they were sent to, if the socket has several.
+    pub(crate) local: Option<[u8; 16]>,
+    /// A queue on the way has marked them.
+    pub(crate) is_marked: bool,
+    length: usize,
+    /// The size of each but the last.
+    segment: usize,
 }
 
 impl Inbox {
@@ -66,12 +96,14 @@ impl Inbox {
         Self { bytes: vec![0; BATCH * RECEIVE_SIZE].into(), filled: Vec::with_capacity(BATCH) }
     }
 
-    pub(crate) fn datagrams(&self) -> impl Iterator<Item = (&Address, &[u8])> {
-        self.filled.iter().zip(self.bytes.chunks(RECEIVE_SIZE)).flat_map(
-            |((from, length, segment), bytes)| {
-                bytes[..*length].chunks(*segment).map(move |datagram| (from, datagram))
-            },
-        )
+    pub(crate) fn arrivals(&self) -> impl Iterator<Item = (&Arrival, Chunks<'_, u8>)> {
+        let buffers = self.filled.iter().zip(self.bytes.chunks(RECEIVE_SIZE));
+        buffers.map(|(arrival, bytes)| (arrival, bytes[..arrival.length].chunks(arrival.segment)))
+    }
+
+    /// How many bytes it holds.
+    pub(crate) fn size(&self) -> usize {
+        self.filled.iter().map(|arrival| arrival.length).sum()
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -82,6 +114,18 @@ impl Inbox {
     pub(crate) fn is_full(&self) -> bool {
         self.filled.len() == BATCH
     }
+
+    /// Notes what the next buffer holds.
+    fn note_filled(&mut self, name: &SocketName, control: &Control, length: usize) {
+        let segment = control.find(libc::SOL_UDP, libc::UDP_GRO).and_then(|it| it.first_chunk());
+        self.filled.push(Arrival {
+            from: name.address(),
+            local: control.destination(),
+            is_marked: control.traffic_class() & MARKED == MARKED,
+            length,
+            segment: segment.map_or(RECEIVE_SIZE, |&it| c_int::from_ne_bytes(it).max(1) as usize),
+        });
+    }
 }
 
 impl UdpSocket {
@@ -91,9 +135,11 @@ impl UdpSocket {
         socket.set_send_buffer_size(SOCKET_BUFFER)?;
         socket.set_nonblocking(true)?;
         set_option(&socket, libc::IPPROTO_IP, libc::IP_RECVERR, 1)?;
+        set_option(&socket, libc::IPPROTO_IP, libc::IP_RECVTOS, 1)?;
         let is_wildcard = address.ip().is_unspecified().into();
         if address.is_ipv6() {
             socket.set_only_v6(false)?;
+            set_option(&socket, libc::IPPROTO_IPV6, libc::IPV6_RECVTCLASS, 1)?;
             set_option(&socket, libc::IPPROTO_IPV6, libc::IPV6_RECVERR, 1)?;
             set_option(&socket, libc::IPPROTO_IPV6, libc::IPV6_RECVPKTINFO, is_wildcard)?;
         } else {
@@ -104,7 +150,7 @@ impl UdpSocket {
         let _ = set_option(&socket, libc::SOL_UDP, libc::UDP_GRO, offload.into());
         socket.bind(&address.into())?;
         let local = socket.local_addr()?.as_socket().unwrap_or(address);
-        Ok(Self { socket, local, has_gso, locals: Vec::new(), has_errors: false })
+        Ok(Self { socket, local, has_gso, has_errors: false, troubles: Vec::new() })
     }
 
     pub(crate) fn local_addr(&self) -> SocketAddr {
@@ -117,21 +163,12 @@ impl UdpSocket {
             || self.local.ip() == Ipv6Addr::UNSPECIFIED
     }
 
-    /// The local address that traffic with `remote` uses.
-    pub(crate) fn local_ip_for(&self, remote: &Address) -> io::Result<IpAddr> {
-        match self.via(remote) {
-            Some(&local) => Ok(Ipv6Addr::from(local).to_canonical()),
-            None if self.local.ip().is_unspecified() => {
-                Ok(Route::to(remote.to_socket_addr(), None)?.local.ip())
-            }
-            None => Ok(self.local.ip()),
-        }
-    }
-
-    /// This end of the traffic with `remote`, as far as it is known.
-    pub(crate) fn local_for(&self, remote: &Address) -> Address {
-        SocketAddr::new(self.local_ip_for(remote).unwrap_or(self.local.ip()), self.local.port())
-            .into()
+    /// Whether a quarter or more of the send buffer is taken.
+    pub(crate) fn is_backed_up(&self) -> bool {
+        let mut queued: c_int = 0;
+        // SAFETY: The request writes one `c_int`.
+        unsafe { libc::ioctl(self.as_raw_fd(), libc::TIOCOUTQ, &mut queued) };
+        self.socket.send_buffer_size().is_ok_and(|size| queued as usize >= size / 4)
     }
 
     /// What the kernel granted.
@@ -145,10 +182,6 @@ impl UdpSocket {
         })
     }
 
-    fn via(&self, remote: &Address) -> Option<&[u8; 16]> {
-        self.locals.get(usize::from(remote.via).checked_sub(1)?)
-    }
-
     /// How many datagrams of `size` bytes one send takes.
     pub(crate) fn max_datagrams(size: u16) -> usize {
         (MAX_BYTES / usize::from(size)).min(MAX_SEGMENTS)
@@ -156,24 +189,36 @@ impl UdpSocket {
 
     /// Sends datagrams that all have the first one's size, except perhaps the last, and says how
     /// many were taken. It stops where the socket's buffer is full. One that the kernel refuses
-    /// counts as taken, and is lost like any other.
-    pub(crate) fn send(&mut self, to: &Address, traffic_class: u8, run: &[&[u8]]) -> usize {
+    /// counts as taken, and is noted as a trouble.
+    pub(crate) fn send(&mut self, destination: &Destination, run: &[&[u8]]) -> usize {
         if self.has_gso && run.len() > 1 {
-            match self.send_run(to, traffic_class, run).map_err(|error| error.raw_os_error()) {
+            match self.send_run(destination, run).map_err(|error| error.raw_os_error()) {
+                Ok(()) => return run.len(),
                 Err(Some(libc::EAGAIN)) => return 0,
                 // The device cannot checksum segments.
                 Err(Some(libc::EIO)) => self.has_gso = false,
-                // The route needs fragments, which offload cannot make.
-                Err(Some(libc::EINVAL | libc::EMSGSIZE)) => {}
-                _ => return run.len(),
+                // The route needs IP fragments, which offload cannot make.
+                Err(Some(libc::EINVAL | libc::EMSGSIZE)) => {
+                    self.troubles.push((destination.to, Trouble::TooLarge));
+                }
+                Err(code) => {
+                    self.troubles.push((destination.to, trouble(code.unwrap_or(0), run.len())));
+                    return run.len();
+                }
             }
         }
-        let is_full = |error: io::Error| error.kind() == io::ErrorKind::WouldBlock;
-        let is_refused = |one| self.send_run(to, traffic_class, one).is_err_and(is_full);
-        run.chunks(1).position(is_refused).unwrap_or(run.len())
+        for (sent, one) in run.chunks(1).enumerate() {
+            match self.send_run(destination, one).map_err(|error| error.raw_os_error()) {
+                Ok(()) => {}
+                Err(Some(libc::EAGAIN)) => return sent,
+                Err(code) => self.troubles.push((destination.to, trouble(code.unwrap_or(0), 1))),
+            }
+        }
+        run.len()
     }
 
-    fn send_run(&mut self, to: &Address, traffic_class: u8, run: &[&[u8]]) -> io::Result<()> {
+    fn send_run(&mut self, destination: &Destination, run: &[&[u8]]) -> io::Result<()> {
+        let &Destination { ref to, traffic_class, ref source } = destination;
         let mut parts = heapless::Vec::<libc::iovec, MAX_SEGMENTS>::new();
         for datagram in run {
             let start = datagram.as_ptr().cast_mut().cast::<libc::c_void>();
@@ -189,7 +234,7 @@ impl UdpSocket {
         if let [first, _, ..] = run {
             control.push(libc::SOL_UDP, libc::UDP_SEGMENT, &(first.len() as u16).to_ne_bytes());
         }
-        if let Some(local) = self.via(to) {
+        if let Some(local) = source {
             control.push_source(self.local.is_ipv6(), local);
         }
         if traffic_class != 0 {
@@ -221,7 +266,7 @@ impl UdpSocket {
         let mut is_retry = false;
         while send() < 0 {
             let error = io::Error::last_os_error();
-            if error.kind() == io::ErrorKind::WouldBlock {
+            if matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::ENOBUFS)) {
                 return Err(error);
             }
             // An ICMP error about any earlier datagram fails one call, whoever it is to.
@@ -251,12 +296,7 @@ impl UdpSocket {
         inbox.filled.clear();
         for index in 0..count.unwrap_or(0) {
             controls[index].length = headers[index].msg_hdr.msg_controllen as _;
-            self.note_filled(
-                inbox,
-                &names[index],
-                &controls[index],
-                headers[index].msg_len as usize,
-            );
+            inbox.note_filled(&names[index], &controls[index], headers[index].msg_len as usize);
         }
     }
 
@@ -272,7 +312,7 @@ impl UdpSocket {
         inbox.filled.clear();
         if let Some(length) = length {
             control.length = header.msg_controllen as _;
-            self.note_filled(inbox, &name, &control, length);
+            inbox.note_filled(&name, &control, length);
         }
     }
 
@@ -286,62 +326,55 @@ impl UdpSocket {
         outcome.try_into().ok()
     }
 
-    /// Notes what the inbox's next buffer holds.
-    fn note_filled(
-        &mut self,
-        inbox: &mut Inbox,
-        name: &SocketName,
-        control: &Control,
-        length: usize,
-    ) {
-        let segment = control.find(libc::SOL_UDP, libc::UDP_GRO).and_then(|it| it.first_chunk());
-        let segment = segment.map_or(RECEIVE_SIZE, |&it| c_int::from_ne_bytes(it).max(1) as usize);
-        let via = control.destination().map_or(0, |local| self.number_local(local));
-        let from = Address { via, ..name.address() };
-        inbox.filled.push((from, length, segment));
-    }
-
-    fn number_local(&mut self, local: [u8; 16]) -> u16 {
-        let known = self.locals.iter().position(|known| *known == local);
-        if known.is_none() && self.locals.len() == MAX_LOCALS {
-            return 0;
-        }
-        let position = known.unwrap_or_else(|| {
-            self.locals.push(local);
-            self.locals.len() - 1
-        });
-        position as u16 + 1
-    }
-
+    /// Whether the error queue should be read.
+    #[inline]
     pub(crate) fn has_errors(&self) -> bool {
         self.has_errors
     }
 
-    /// Empties the error queue, and reports each datagram that found no port.
-    pub(crate) fn take_icmp_errors(&mut self, mut report: impl FnMut(&Address, &[u8])) {
+    #[inline]
+    pub(crate) fn has_troubles(&self) -> bool {
+        !self.troubles.is_empty()
+    }
+
+    pub(crate) fn take_troubles(&mut self) -> Vec<(Address, Trouble)> {
+        std::mem::take(&mut self.troubles)
+    }
+
+    /// Empties the error queue into the troubles.
+    pub(crate) fn read_errors(&mut self) {
         self.has_errors = false;
         loop {
             let (mut name, mut control, mut quoted) =
                 (SocketName::default(), Control::EMPTY, [0; 128]);
             let mut parts = [part(&mut quoted)];
             let mut header = header(&mut name, &mut parts, &mut control, true);
+            let flags = libc::MSG_ERRQUEUE | libc::MSG_DONTWAIT;
             // SAFETY: The header points at live locals.
-            let length = unsafe {
-                libc::recvmsg(
-                    self.as_raw_fd(),
-                    &mut header,
-                    libc::MSG_ERRQUEUE | libc::MSG_DONTWAIT,
-                )
-            };
+            let length = unsafe { libc::recvmsg(self.as_raw_fd(), &mut header, flags) };
             let Ok(length) = usize::try_from(length) else { return };
             control.length = header.msg_controllen as _;
-            let error = control.find(libc::IPPROTO_IP, libc::IP_RECVERR);
-            let error = error.or_else(|| control.find(libc::IPPROTO_IPV6, libc::IPV6_RECVERR));
-            if error.is_some_and(|error| error.starts_with(&libc::ECONNREFUSED.to_ne_bytes())) {
-                report(&name.address(), &quoted[..length]);
-            }
+            let trouble = match control.error() {
+                Some(libc::ECONNREFUSED) => Trouble::Refused(quoted[..length].to_vec()),
+                Some(code) => trouble(code, 1),
+                None => continue,
+            };
+            self.troubles.push((name.address(), trouble));
         }
     }
+}
+
+fn trouble(code: c_int, datagrams: usize) -> Trouble {
+    let error = match code {
+        libc::EMSGSIZE => return Trouble::TooLarge,
+        libc::EPERM | libc::EACCES => SendError::Prohibited,
+        libc::EHOSTUNREACH | libc::ENETUNREACH | libc::EHOSTDOWN | libc::ENETDOWN => {
+            SendError::Unreachable
+        }
+        libc::ENOBUFS | libc::ENOMEM => SendError::NoBuffer,
+        _ => SendError::Other,
+    };
+    Trouble::Failed(error, datagrams as u32)
 }
 
 impl AsRawFd for UdpSocket {

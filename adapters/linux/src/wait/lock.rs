@@ -86,6 +86,9 @@ impl Locked<'_> {
     /// Does what a call has left to be done, and any round that the progress thread has left.
     #[inline]
     pub(super) fn conclude(&mut self) {
+        if self.engine.awaits_acknowledgements() {
+            self.receive_in_passing();
+        }
         self.settle();
         if self.lock.has_delegated_round.load(Ordering::Relaxed) {
             self.lock.has_delegated_round.store(false, Ordering::Relaxed);

@@ -29,6 +29,9 @@ use crate::os::clock;
 use crate::os::poll::Sources;
 use crate::os::sync::thread::{self, JoinHandle};
 
+/// How many rounds of polling a wait has before it begins to yield: about a quick round trip.
+const EAGER_SPINS: u8 = 4;
+
 /// An engine that many can call. Dropping it parts with every peer in order, and stops its thread.
 pub(crate) struct Driver {
     shared: Arc<Lock>,
@@ -65,14 +68,16 @@ impl Driver {
         let mut state = self.shared.lock();
         // It is set at the first sleep, so a call that succeeds at once reads no clock.
         let mut deadline = None;
+        let mut sleeps = 0;
         let outcome = loop {
             if let Poll::Ready(outcome) = attempt(&mut state.engine, &mut call) {
                 break outcome;
             } else if deadline.is_some_and(|it| it != Instant::NEVER && clock::now() >= it) {
                 break Err(Error::TimedOut);
             }
-            state =
-                self.sleep(state, topic, *deadline.get_or_insert_with(|| clock::after(timeout)));
+            let until = *deadline.get_or_insert_with(|| clock::after(timeout));
+            state = self.sleep(state, topic, until, sleeps >= EAGER_SPINS);
+            sleeps = EAGER_SPINS.min(sleeps + 1);
         };
         state.conclude();
         if deadline.is_some() {
@@ -107,7 +112,13 @@ impl Driver {
     }
 
     /// Returns once there may be news of `topic`, and perhaps earlier.
-    fn sleep<'s>(&'s self, mut state: Locked<'s>, topic: Topic, deadline: Instant) -> Locked<'s> {
+    fn sleep<'s>(
+        &'s self,
+        mut state: Locked<'s>,
+        topic: Topic,
+        deadline: Instant,
+        is_long: bool,
+    ) -> Locked<'s> {
         // The thread is listed first, because settling may itself bring the news.
         let is_leader = state.waiters.add_thread(topic);
         state.engine.prepare_to_wait();
@@ -116,7 +127,11 @@ impl Driver {
             return self.follow(state, deadline);
         }
         state.progress.note_led();
-        if state.engine.busy_polls() { self.spin(state, topic) } else { self.lead(state, deadline) }
+        if state.engine.busy_polls() {
+            self.spin(state, topic, is_long)
+        } else {
+            self.lead(state, deadline)
+        }
     }
 
     /// Parks until the leader has news for this thread, or has left.
@@ -148,10 +163,15 @@ impl Driver {
         state
     }
 
-    /// Polls for a few microseconds with the lock held, after letting others have their turn.
-    fn spin<'s>(&'s self, mut state: Locked<'s>, topic: Topic) -> Locked<'s> {
-        if self.shared.is_contended() || state.waiters.has_woken() {
+    /// Polls for a few microseconds with the lock held, after letting others have their turn. If the
+    /// wait `is_long`, that includes other processes: the one that it waits for may need this
+    /// processor.
+    fn spin<'s>(&'s self, mut state: Locked<'s>, topic: Topic, is_long: bool) -> Locked<'s> {
+        if is_long || self.shared.is_contended() || state.waiters.has_woken() {
             drop(state);
+            if is_long {
+                thread::yield_now();
+            }
             while self.shared.is_contended() {
                 thread::yield_now();
             }
@@ -173,9 +193,9 @@ impl Drop for Driver {
         if self.drop_elsewhere() {
             return;
         }
-        self.with(Engine::begin_shutdown);
-        // This ends within the timeout. If the carrier has failed, there is nobody left to tell.
-        let _ = self.wait(Topic::AnyPeer, None, Engine::poll_shutdown);
+        let patience = self.with(Engine::begin_shutdown);
+        // A peer that has not heard by then counts this end as lost.
+        let _ = self.wait(Topic::AnyPeer, Some(patience), Engine::poll_shutdown);
         self.shared.lock().progress.stop();
         if let Some(thread) = self.progress_thread.take() {
             // If the thread panicked, its message has been printed, and a drop must not panic again.

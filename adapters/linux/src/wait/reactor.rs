@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, ready};
 
+use sheetbend_core::Error as CoreError;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::runtime::Handle;
@@ -20,6 +21,7 @@ use super::lock::Lock;
 use super::state::State;
 use crate::base::error::{CoreResult, Error};
 use crate::engine::{Engine, Topic};
+use crate::os::clock;
 use crate::os::epoll::Epoll;
 use crate::os::poll::{PollSet, Sources};
 
@@ -92,6 +94,24 @@ impl Driver {
             outcome
         })
         .await
+    }
+
+    /// [`Self::until`], for no longer than the endpoint's timeout. It needs no timer of tokio's.
+    pub(crate) async fn until_timeout<T>(
+        &self,
+        topic: Topic,
+        mut call: impl FnMut(&mut Engine) -> CoreResult<T>,
+    ) -> Result<T, Error> {
+        let mut deadline = None;
+        let call = |engine: &mut Engine| match call(engine) {
+            Err(CoreError::WouldBlock)
+                if clock::now() >= *deadline.get_or_insert_with(|| engine.set_alarm(topic)) =>
+            {
+                Ok(None)
+            }
+            outcome => outcome.map(Some),
+        };
+        self.until(topic, call).await?.ok_or(Error::TimedOut)
     }
 
     /// Polls within the task's budget, so that a busy stream lets the runtime's other tasks run.

@@ -45,6 +45,15 @@ impl State {
         self.progress.wake_by(self.engine.next_deadline());
     }
 
+    /// Has a thread that keeps sending read the acknowledgements too. The progress thread would
+    /// otherwise take its processor for each.
+    pub(super) fn receive_in_passing(&mut self) {
+        if !self.waiters.has_leader() {
+            self.progress.note_led();
+            self.receive(&PollSet::default());
+        }
+    }
+
     /// A thread that waited is leaving, and somebody must go on reading the descriptors.
     pub(super) fn hand_over(&mut self) {
         if !self.waiters.has_leader() && !self.waiters.promote_follower() {

@@ -3,13 +3,7 @@
 use sheetbend_core::{Config, ConnectionSlot, Endpoint, PeerSlot, Storage};
 use static_cell::ConstStaticCell;
 
-pub(crate) const CONFIG: Config = {
-    let mut config = Config::EMBEDDED;
-    // The peers are Linux processes, and the board is emulated by one.
-    config.timer_slack = Config::HOST.timer_slack;
-    config.target_delay = Config::HOST.target_delay;
-    config
-};
+pub(crate) const CONFIG: Config = Config::EMBEDDED;
 
 struct Slots {
     peers: [PeerSlot; CONFIG.peers as usize],

@@ -3,8 +3,9 @@
 mod halves;
 mod traits;
 
-use std::io::IoSlice;
+use std::io::{self, IoSlice};
 use std::net::Shutdown;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use sheetbend_core::{Attributes, ConnectionId, Error as CoreError};
@@ -17,14 +18,19 @@ use crate::base::error::CoreResult;
 use crate::engine::{Engine, Topic};
 use crate::{Address, DeviceInfo, Endpoint, Error, Options, Peer, StreamInfo, ToAddress};
 
+/// The frames a second on the slowest path that a drop waits for: about 100 kbit/s.
+const SLOWEST_PATH: f64 = 8.0;
+
 /// A reliable byte stream, used like [`std::net::TcpStream`].
 ///
 /// `&Stream` can be read and written too, so one thread can do each. A read gives zero only after
 /// the other end has finished and every byte has been read; a stream that is cut off gives an error.
 ///
 /// Dropping it ends the stream and waits until the bytes are in the other end's memory, which never
-/// depends on the other application, so a process may exit straight afterwards. Use [`Self::close`]
-/// to learn whether they were read. A drop during a panic is an [abort](Self::abort).
+/// depends on the other application, so a process may exit straight afterwards. If fewer than 8 datagrams
+/// a second get through for a whole [timeout](Options::timeout), or during a panic, the drop is an
+/// [abort](Self::abort). Use [`Self::close`] to wait however slow the path is, and to learn whether the
+/// bytes were read.
 #[derive(Debug)]
 pub struct Stream {
     pub(crate) connection: Connection,
@@ -32,6 +38,8 @@ pub struct Stream {
     remote_attributes: Attributes,
     read_timeout: Timeout,
     write_timeout: Timeout,
+    /// An I/O error has said that the peer timed out.
+    has_timed_out: AtomicBool,
 }
 
 impl Stream {
@@ -43,8 +51,15 @@ impl Stream {
     pub(crate) fn new(connection: Connection) -> Result<Self, Error> {
         let (remote, remote_attributes) = connection.remote()?;
         tracing::debug!(stream = connection.id.index(), %remote, "opened a stream");
-        let (read_timeout, write_timeout) = Default::default();
-        Ok(Self { connection, remote, remote_attributes, read_timeout, write_timeout })
+        let (read_timeout, write_timeout, has_timed_out) = Default::default();
+        Ok(Self {
+            connection,
+            remote,
+            remote_attributes,
+            read_timeout,
+            write_timeout,
+            has_timed_out,
+        })
     }
 
     /// The endpoint that it belongs to.
@@ -203,6 +218,17 @@ impl Stream {
         })
     }
 
+    /// A lost peer is `TimedOut` only once, as with TCP. A loop that goes on after its own timeouts
+    /// would otherwise spin for ever.
+    #[cold]
+    pub(crate) fn io_error(&self, error: Error) -> io::Error {
+        let is_final = error.kind() == io::ErrorKind::TimedOut && !matches!(error, Error::TimedOut);
+        if is_final && self.has_timed_out.swap(true, Ordering::Relaxed) {
+            return io::Error::new(io::ErrorKind::ConnectionAborted, error);
+        }
+        error.into()
+    }
+
     #[inline]
     fn receive(&self, buffer: &mut [u8]) -> Result<usize, Error> {
         self.reading(|engine, id| engine.read(id, buffer))
@@ -246,13 +272,36 @@ impl Stream {
     }
 }
 
+impl Stream {
+    /// Gives a question to ask after each timeout that a drop waits: whether to wait for another. A slow
+    /// path is worth that, but a peer that only drips must not hold the drop for long.
+    pub(crate) fn patience(&self) -> impl FnMut() -> bool {
+        let least = SLOWEST_PATH * self.endpoint().0.options.timeout.as_secs_f64();
+        let progress = || self.with(|engine, id| engine.core.progress(id));
+        let mut last = progress();
+        move || {
+            let before = std::mem::replace(&mut last, progress());
+            last.zip(before).is_some_and(|(now, then)| f64::from(now.wrapping_sub(then)) >= least)
+        }
+    }
+
+    fn linger(&self) -> Result<(), Error> {
+        self.shutdown(Shutdown::Both)?;
+        let (timeout, mut waits_on) = (Some(self.endpoint().0.options.timeout), self.patience());
+        loop {
+            match self.connection.wait(Topic::Connection, timeout, |it, id| it.poll_delivered(id)) {
+                Err(Error::TimedOut) if waits_on() => {}
+                outcome => return outcome,
+            }
+        }
+    }
+}
+
 impl Drop for Stream {
     fn drop(&mut self) {
-        if !std::thread::panicking() && self.shutdown(Shutdown::Both).is_ok() {
-            // If this fails, the other end gets an error too.
-            let _ = self
-                .connection
-                .wait(Topic::Connection, None, |engine, id| engine.poll_delivered(id));
+        // The other end gets an error in place of any byte that does not reach it.
+        if std::thread::panicking() || self.linger().is_err() {
+            self.with(|engine, _| engine.handle_undelivered());
         }
     }
 }

@@ -30,7 +30,7 @@ macro_rules! readers {
         impl io::Read for $handle {
             #[inline]
             fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-                Ok(self.stream().receive(buffer)?)
+                self.stream().receive(buffer).map_err(|error| self.stream().io_error(error))
             }
         }
 
@@ -54,7 +54,9 @@ macro_rules! buffered_readers {
         impl io::BufRead for $handle {
             #[inline]
             fn fill_buf(&mut self) -> io::Result<&[u8]> {
-                Ok(embedded_io::BufRead::fill_buf(self)?)
+                let stream = Handle::stream(self);
+                // SAFETY: Only this handle reads, and the result borrows it exclusively.
+                unsafe { stream.lend_unread() }.map_err(|error| stream.io_error(error))
             }
 
             #[inline]
@@ -87,11 +89,11 @@ macro_rules! writers {
 
             #[inline]
             fn write_vectored(&mut self, pieces: &[IoSlice<'_>]) -> io::Result<usize> {
-                Ok(self.stream().send(pieces)?)
+                self.stream().send(pieces).map_err(|error| self.stream().io_error(error))
             }
 
             fn flush(&mut self) -> io::Result<()> {
-                Ok(self.stream().send_buffered()?)
+                self.stream().send_buffered().map_err(|error| self.stream().io_error(error))
             }
         }
 

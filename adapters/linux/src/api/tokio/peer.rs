@@ -40,7 +40,10 @@ impl Endpoint {
         let dial = self.0.driver().until(Topic::AnyPeer, start).await?;
         // The handshake goes on if this future is dropped, so that another call can finish it.
         let peer = Peer(dial.keep());
-        peer.until(|engine| engine.core.poll_joined(peer.0.id)).await?;
+        let (id, driver) = (peer.0.id, self.0.driver());
+        let joined =
+            driver.until_timeout(Topic::Peer(id.index()), |engine| engine.core.poll_joined(id));
+        joined.await.map_err(|error| peer.0.explain_silence(error))?;
         Ok(peer)
     }
 

@@ -121,7 +121,9 @@ impl Lingering {
     ) -> Poll<io::Result<T>> {
         let (driver, id) = (self.stream().endpoint().driver(), self.stream().connection.id);
         let outcome = driver.poll(context, topic(id.index()), |engine| call(engine, id));
-        outcome.map_err(|error| driver.with(|engine| engine.explain(id, error)).into())
+        outcome.map_err(|error| {
+            self.stream().io_error(driver.with(|engine| engine.explain(id, error)))
+        })
     }
 }
 
@@ -131,7 +133,15 @@ impl Drop for Lingering {
         if !std::thread::panicking() && stream.shutdown(Shutdown::Both).is_ok() {
             // A runtime that ends first drops the stream, which then does this waiting itself.
             runtime.spawn(async move {
-                stream.connection.until(|engine, id| engine.poll_delivered(id)).await
+                let (driver, id) = (stream.endpoint().driver(), stream.connection.id);
+                let topic = Topic::Connection(id.index());
+                let mut waits_on = stream.patience();
+                while let Err(error) = driver.until_timeout(topic, |it| it.poll_delivered(id)).await
+                {
+                    if !matches!(error, Error::TimedOut) || !waits_on() {
+                        return stream.abort();
+                    }
+                }
             });
         }
     }

@@ -1,0 +1,66 @@
+//! Dials that overlap, follow a release, or have several places to try.
+
+use std::io::{Read, Write};
+use std::net::UdpSocket;
+use std::thread::{scope, sleep, spawn};
+use std::time::Instant;
+
+use sheetbend::{Departure, Directory, Error};
+
+use crate::rig::{Rig, both};
+
+const RIG: Rig = Rig::UDP;
+
+#[test]
+fn walks_of_a_directory_leave_each_others_peers_alone() {
+    let directory = Directory::bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let options = RIG.options().directory_port(directory.local_addr().port());
+    spawn(|| directory.run());
+    let listeners = ["one", "two"].map(|name| {
+        options.clone().max_peers(64).listen(format!("udp://127.0.0.1:0/{name}")).unwrap()
+    });
+    for _ in 0..40 {
+        let client = RIG.bind(1, &options);
+        let cross = |which: usize| {
+            let name = listeners[which].local_addr().name().to_vec();
+            let address = format!("udp://127.0.0.1/{}", String::from_utf8(name).unwrap());
+            let (mut near, mut heard) = (client.connect(address).unwrap(), [9]);
+            let mut far = listeners[which].accept().unwrap().0;
+            near.write_all(&[which as u8]).and_then(|()| far.read_exact(&mut heard)).unwrap();
+            assert_eq!(heard, [which as u8]);
+            (near, far)
+        };
+        let (one, two) = both(|| cross(0), || cross(1));
+        for (near, far) in [one, two] {
+            drop(far);
+            near.close().unwrap();
+        }
+    }
+}
+
+#[test]
+fn a_second_dial_has_its_own_time() {
+    let silent = UdpSocket::bind("127.0.0.1:0").unwrap();
+    let address = format!("udp://{}/x", silent.local_addr().unwrap());
+    let client = RIG.bind(1, &RIG.options().timeout(RIG.short()));
+    let dial = || {
+        let started = Instant::now();
+        assert!(matches!(client.connect(&address), Err(Error::Peer(Departure::Unanswered))));
+        assert!(started.elapsed() >= RIG.short() * 9 / 10, "{:?}", started.elapsed());
+    };
+    scope(|scope| {
+        scope.spawn(dial);
+        sleep(RIG.short() * 3 / 4);
+        dial();
+    });
+}
+
+#[test]
+fn a_dial_straight_after_a_release_works() {
+    let [client, server] = RIG.endpoints(&RIG.options());
+    for _ in 0..100 {
+        let peer = client.peer(server.local_addr()).unwrap();
+        peer.ping().unwrap();
+        peer.release();
+    }
+}
