@@ -10,10 +10,13 @@ import sys
 from pathlib import Path
 
 import counts
+import paths
 import report
 import timed
 
 ROOT = Path(__file__).resolve().parents[2]
+NAMESPACE = ["bash", "-c", '. tests/suites/common.sh; in_namespace "$@"', "-"]
+TRIALS = {"udp": timed.udp, "paths": paths.across, "busy": paths.busy, "rdma": timed.rdma}
 
 
 def in_rounds(trials: dict[str, timed.Trial], rounds: int, only: str) -> report.Samples:
@@ -26,21 +29,43 @@ def in_rounds(trials: dict[str, timed.Trial], rounds: int, only: str) -> report.
     return samples
 
 
+def inside(wrapper: list[str], programs: Path, part: str, rounds: int, only: str) -> report.Samples:
+    """Runs a part's trials in the namespace or the guest that `wrapper` makes."""
+    options = ["--inside", f"--rounds={rounds}", f"--only={only}"]
+    command = [*wrapper, sys.executable, __file__, str(programs), part, *options]
+    environment = {**os.environ, "RXE_TIMEOUT": "3600"}
+    samples: report.Samples = json.loads(
+        subprocess.check_output(command, cwd=ROOT, env=environment)
+    )
+    return samples
+
+
+def on_paths(programs: Path, rounds: int, only: str) -> str:
+    samples = {
+        name: inside(["tests/tools/path-run", *flags.split()], programs, "paths", rounds, "")
+        for name, flags in paths.PATHS.items()
+        if only in name
+    }
+    return paths.table(samples)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(prog="tests/run bench")
     parser.add_argument("programs", type=Path, help=argparse.SUPPRESS)
-    parser.add_argument("parts", nargs="*", metavar="PART", help="counts, core, udp or rdma")
+    parser.add_argument(
+        "parts", nargs="*", metavar="PART", help=f"counts, core, {', '.join(TRIALS)}"
+    )
     parser.add_argument("--rounds", type=int, default=11)
     parser.add_argument("--only", default="", help="run the trials whose names have this text")
     parser.add_argument("--write", action="store_true", help="update docs/performance.md")
     parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
-    programs, parts = arguments.programs.resolve(), arguments.parts or ["core", "udp", "rdma"]
-    if not set(parts) <= {"counts", "core", "udp", "rdma"} or arguments.rounds < 1:
-        parser.error("a part is counts, core, udp or rdma, and there is at least one round")
+    programs, parts = arguments.programs.resolve(), arguments.parts or ["core", *TRIALS]
+    if not set(parts) <= {"counts", "core", *TRIALS} or arguments.rounds < 1:
+        parser.error(f"a part is counts, core, {', '.join(TRIALS)}; there is at least one round")
 
     if arguments.inside:
-        trials = timed.udp(programs) if parts == ["udp"] else timed.rdma(programs)
+        trials = TRIALS[parts[0]](programs)
         print(json.dumps(in_rounds(trials, arguments.rounds, arguments.only)))
         return 0
 
@@ -50,14 +75,12 @@ def main() -> int:
             if part == "counts":
                 print(text)
                 return 0 if is_met else 1
+        elif part == "paths":
+            text = on_paths(programs, arguments.rounds, arguments.only)
         else:
-            namespace = ["bash", "-c", '. tests/suites/common.sh; in_namespace "$@"', "-"]
-            wrapper = namespace if part == "udp" else ["tests/tools/rxe-run"]
-            options = ["--inside", f"--rounds={arguments.rounds}", f"--only={arguments.only}"]
-            command = [*wrapper, sys.executable, __file__, str(programs), part, *options]
-            environment = {**os.environ, "RXE_TIMEOUT": "3600"}
-            samples = json.loads(subprocess.check_output(command, cwd=ROOT, env=environment))
-            text = report.tables(samples, timed.TARGETS[part])
+            wrapper = ["tests/tools/rxe-run"] if part == "rdma" else NAMESPACE
+            samples = inside(wrapper, programs, part, arguments.rounds, arguments.only)
+            text = report.tables(samples, paths.TARGETS if part == "busy" else timed.TARGETS[part])
             if arguments.write and part == "udp":
                 (ROOT / "docs/performance.svg").write_text(report.chart(samples))
         print(f"\n{text}")

@@ -67,6 +67,9 @@ pub(crate) fn tcp(arguments: &Arguments) -> Result<()> {
             listener.accept()?.0
         }
     };
+    if let Some(name) = &arguments.congestion {
+        rustix::net::sockopt::set_tcp_congestion(&stream, name)?;
+    }
     stream.set_nodelay(arguments.test == Test::RoundTrip)?;
     stream.set_nonblocking(arguments.poll)?;
     run(arguments, Spinning(&stream), || Ok(stream.shutdown(Shutdown::Write)?))

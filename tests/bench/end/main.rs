@@ -9,6 +9,7 @@ mod ours;
 mod pattern;
 mod quic;
 mod raw;
+mod ring;
 mod tasks;
 
 use std::net::IpAddr;
@@ -37,6 +38,9 @@ struct Arguments {
     poll: bool,
     #[arg(long)]
     from: Option<IpAddr>,
+    /// TCP's congestion control, such as cubic or bbr
+    #[arg(long)]
+    congestion: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -63,11 +67,13 @@ enum Test {
     RoundTrip,
     Messages,
     RemoteWrite,
+    AllReduce,
 }
 
 fn main() -> Result<()> {
     let arguments = Arguments::parse();
     match arguments.transport {
+        _ if arguments.test == Test::AllReduce => ring::run(&arguments),
         Transport::Raw => raw::run(&arguments),
         Transport::RawUnconnected => raw::unconnected(&arguments),
         Transport::Tcp => blocking::tcp(&arguments),
