@@ -34,6 +34,7 @@ impl Bulk {
         let mut config = Config::HOST;
         (config.peers, config.streams, config.transfers) = (1, 1, 0);
         (config.spare_buffers, config.reorder_buffers, config.ecn) = (16_384, 8192, true);
+        config.mtu_discovery = true;
         let back = link.with_rate(Link::DATACENTRE.rate).with_queue(usize::MAX);
         let (writer, reader) = (s.add(&config, back), s.add(&config, link));
         for node in [writer, reader] {
@@ -264,5 +265,65 @@ fn firmware_with_its_defaults_keeps_pace_with_a_late_host() {
         let (by_default, tuned) = (span(&Config::EMBEDDED), span(&tuned));
         println!("{by_default:?} by default, {tuned:?} with the host's timers");
         assert!(by_default.as_nanos() < tuned.as_nanos() * 5 / 4);
+    }
+}
+
+#[test]
+fn a_long_path_that_is_silently_narrow_is_filled_within_sixty_round_trips() {
+    let link = path(5, 800.0, 85);
+    let mut shares = Vec::new();
+    for (carried, after) in [(1372, 0.0), (1372, 9000.0), (548, 0.0), (548, 9000.0), (400, 9000.0)]
+    {
+        scene(1, |s| {
+            let mut bulk = Bulk::start(s, link, Host::QUIET);
+            bulk.run(s, millis(after));
+            // Long acknowledgements do not cross it either.
+            [bulk.ends.0.0, bulk.ends.1.0].into_iter().for_each(|node| s.link(node).mtu = carried);
+            bulk.run(s, millis(45_000.0));
+            shares.push(bulk.run(s, millis(30_000.0)) / capacity(&link, millis(30_000.0)));
+        });
+    }
+    assert!(shares.iter().all(|&share| share > 0.7), "{shares:.2?}");
+}
+
+#[test]
+fn a_stream_outlives_a_queue_that_takes_longer_than_the_timeout() {
+    for has_rival in [false, true] {
+        scene(1, |s| {
+            let link = path(20, 40.0, 700);
+            let mut bulk = Bulk::start(s, link, Host::QUIET);
+            let reader = bulk.ends.1.0;
+            if has_rival {
+                s.start_rival(reader);
+            }
+            bulk.run(s, millis(4000.0));
+            s.link(reader).rate = if has_rival { 500_000 } else { 50_000 };
+            bulk.run(s, millis(120_000.0));
+            s.link(reader).rate = link.rate;
+            assert!(bulk.run(s, millis(60_000.0)) > 0.1 * capacity(&link, millis(60_000.0)));
+        });
+    }
+}
+
+#[test]
+fn an_end_that_only_reads_learns_a_long_round_trip_too() {
+    scene(1, |s| {
+        let mut bulk = Bulk::start(s, path(5, 600.0, 85), Host::QUIET);
+        bulk.run(s, millis(30_000.0));
+        let (reader, id) = bulk.ends.1;
+        let peer = s[reader].connection_info(id).unwrap().peer.unwrap();
+        assert!(s[reader].peer_info(peer).unwrap().round_trip > millis(500.0));
+    });
+}
+
+#[test]
+fn a_stream_holds_its_share_of_a_queue_that_cubic_fills_for_seconds() {
+    for link in [path(5, 40.0, 680), path(20, 40.0, 2000), path(50, 40.0, 3000)] {
+        scene(1, |s| {
+            let mut bulk = Bulk::start(s, link, Host::QUIET);
+            s.start_rival(bulk.ends.1.0);
+            let share = bulk.run(s, millis(60_000.0)) / capacity(&link, millis(60_000.0));
+            assert!((0.2..=0.8).contains(&share), "{share:.2} of {link:?}");
+        });
     }
 }

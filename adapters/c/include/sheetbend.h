@@ -509,7 +509,7 @@ typedef struct sheetbend_work {
 // The peer was lost: nothing came from it within the timeout.
 #define SHEETBEND_PEER_SILENT -94
 
-// The peer was lost: its process is gone.
+// The peer was lost: its process is gone, or a firewall keeps rejecting its port.
 #define SHEETBEND_PEER_VANISHED -95
 
 // The peer is heard but acknowledges no data; lower the MTU.

@@ -103,7 +103,7 @@ pub const SHEETBEND_PEER_UNANSWERED: sheetbend_status = -92;
 pub const SHEETBEND_PEER_ABSENT: sheetbend_status = -93;
 /// The peer was lost: nothing came from it within the timeout.
 pub const SHEETBEND_PEER_SILENT: sheetbend_status = -94;
-/// The peer was lost: its process is gone.
+/// The peer was lost: its process is gone, or a firewall keeps rejecting its port.
 pub const SHEETBEND_PEER_VANISHED: sheetbend_status = -95;
 /// The peer is heard but acknowledges no data; lower the MTU.
 pub const SHEETBEND_PEER_STALLED: sheetbend_status = -96;
@@ -187,7 +187,9 @@ pub extern "C" fn sheetbend_strerror(status: sheetbend_status) -> *const c_char 
         }
         SHEETBEND_PEER_ABSENT => c"nobody is listening at that address",
         SHEETBEND_PEER_SILENT => c"the peer was lost: nothing came from it within the timeout",
-        SHEETBEND_PEER_VANISHED => c"the peer was lost: its process is gone",
+        SHEETBEND_PEER_VANISHED => {
+            c"the peer was lost: its process is gone, or a firewall keeps rejecting its port"
+        }
         SHEETBEND_PEER_STALLED => c"the peer is heard but acknowledges no data; lower the MTU",
         SHEETBEND_PEER_RESTARTED => c"the peer was lost: it restarted, or gave up on this endpoint",
         SHEETBEND_PEER_DENIED => c"the peer turned this endpoint away",

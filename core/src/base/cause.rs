@@ -69,7 +69,7 @@ pub enum Departure {
     #[error("the peer was lost: nothing came from it within the timeout")]
     Silent,
     /// Its host has kept saying that its port has closed.
-    #[error("the peer was lost: its process is gone")]
+    #[error("the peer was lost: its process is gone, or a firewall keeps rejecting its port")]
     Vanished,
     /// It answers small packets, but frames do not reach it.
     #[error(

@@ -9,8 +9,8 @@ use crate::base::time::Timestamp;
 use crate::storage::frame::{Body, FrameList};
 use crate::storage::memory::Memory;
 use crate::storage::pool::Pool;
-use crate::wire::Range;
 use crate::wire::sequence::{PacketNumber, Sequence};
+use crate::wire::{MAX_RANGES, Range};
 
 /// How soon the peer must hear what has arrived.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -51,6 +51,10 @@ pub(super) struct Receiver {
     /// No `ACK` has carried that count yet.
     has_new_marks: bool,
     pub(super) ack_pending: AckPending,
+    /// How many more `ACK`s are to be small enough for any path.
+    short_acks: u8,
+    /// A frame has come in order since the peer's timer last fired.
+    pub(super) has_advanced: bool,
     /// The peer sent END. Until the slot is used again, a resent END is acknowledged again.
     pub(super) has_ended: bool,
 }
@@ -79,6 +83,8 @@ impl Receiver {
         marks: 0,
         has_new_marks: false,
         ack_pending: AckPending::No,
+        short_acks: 0,
+        has_advanced: false,
         has_ended: false,
     };
 
@@ -101,8 +107,21 @@ impl Receiver {
         self.ack_pending = AckPending::Immediate;
     }
 
-    pub(super) fn on_marks_reported(&mut self) {
+    /// A sender that pings while frames are missing may not be getting long `ACK`s. This end sends too
+    /// little else to know what its path carries.
+    pub(super) fn on_ping(&mut self) {
+        if ADAPTIVE && self.has_gaps() {
+            self.short_acks = u8::MAX;
+            self.ack_pending = AckPending::Immediate;
+        }
+    }
+
+    /// An `ACK` is leaving. This says how many ranges it may have, if the two ends allow `most`.
+    pub(super) fn on_ack_sent(&mut self, most: usize) -> usize {
         self.has_new_marks = false;
+        let is_short = self.short_acks > 0;
+        self.short_acks = self.short_acks.saturating_sub(1);
+        if is_short { MAX_RANGES } else { most }
     }
 
     /// Takes the frame that is next in order. It says how soon to acknowledge that, unless an
@@ -111,6 +130,7 @@ impl Receiver {
     pub(super) fn on_next_frame(&mut self, packet: &Routed<'_>, now: Timestamp) -> AckPending {
         self.note_arrival(packet, now);
         self.next_expected = self.next_expected.plus(1);
+        self.has_advanced = true;
         if packet.requests_ack() || self.has_gaps() {
             self.ack_pending = AckPending::Immediate;
         } else if self.ack_pending == AckPending::No {

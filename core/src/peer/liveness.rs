@@ -12,6 +12,9 @@ const REFUSAL_INTERVAL: Duration = Duration::from_millis(200);
 /// For how long its host must keep saying so.
 const REFUSAL_PATIENCE: Duration = Duration::from_millis(700);
 
+/// However slow a path is, a frame gets the time for this many tries while its peer is heard.
+const TRIES: u32 = 32;
+
 #[derive(Clone, Copy, Debug, Hash)]
 pub(super) struct Liveness {
     /// When the last sound packet came from the peer.
@@ -120,8 +123,27 @@ impl Liveness {
     }
 
     /// Any `PING` has been answered.
-    pub(super) fn on_answer(self) -> Self {
-        Self { doubt: Doubt::OnlyPongs, ..self }
+    pub(super) fn on_answer(self, pinged_at: Instant) -> Self {
+        if self.has_been_overtaken(pinged_at) {
+            Self { doubt: Doubt::OnlyPongs, ..self }
+        } else {
+            self
+        }
+    }
+
+    /// Whether the oldest frame left before a `PING` that has been answered.
+    pub(super) fn has_been_overtaken(self, pinged_at: Instant) -> bool {
+        pinged_at >= self.progress_at
+    }
+
+    /// New frames have come from the peer. Its acknowledgements may be in a long queue behind more of
+    /// them, unless a `PONG` has got through. Pings go on meanwhile.
+    pub(super) fn on_new_frames(self, now: Instant, timing: &Timing) -> Self {
+        if self.doubt != Doubt::None || now < self.progress_at + timing.keepalive() {
+            return self;
+        }
+        let progress_at = self.progress_at + (now - (self.progress_at + timing.keepalive()));
+        Self { progress_at, ..self }
     }
 
     /// The application's ping has been answered.
@@ -142,16 +164,20 @@ impl Liveness {
         if let Doubt::Unsent(error) = self.doubt { Some(error) } else { None }
     }
 
-    /// Decides whether the peer is lost. `has_unacked` says whether frames wait for it.
+    /// Decides whether the peer is lost. If frames wait for it, `awaited` is how long their
+    /// acknowledgement may well take on this path.
     pub(super) fn check(
         self,
         now: Instant,
-        has_unacked: bool,
+        awaited: Option<Ticks>,
         timing: &Timing,
     ) -> Result<Alive, Departure> {
-        let last_sign =
-            if has_unacked { self.heard_at.min(self.progress_at) } else { self.heard_at };
-        let lost_at = last_sign + timing.timeout;
+        let (mut last_sign, mut lost_at) = (self.heard_at, self.heard_at + timing.timeout);
+        if let Some(awaited) = awaited {
+            last_sign = last_sign.min(self.progress_at);
+            lost_at =
+                lost_at.min(self.progress_at + timing.timeout.max((awaited * TRIES).duration()));
+        }
         if now >= lost_at {
             let is_heard = now < self.heard_at + timing.keepalive() + timing.keepalive();
             return Err(match self.doubt {
@@ -186,7 +212,7 @@ mod tests {
     /// With a timeout of 32 × 64 ms, pings start after 512 ms, and repeat every 64 ms.
     fn check(liveness: Liveness, millis: u64, has_unacked: bool) -> Result<Alive, Departure> {
         let config = Config { timeout: Duration::from_millis(2048), ..Config::HOST };
-        liveness.check(at(millis), has_unacked, &Timing::new(&config))
+        liveness.check(at(millis), has_unacked.then_some(Ticks(1)), &Timing::new(&config))
     }
 
     #[test]
@@ -201,7 +227,7 @@ mod tests {
     #[test]
     fn a_peer_that_is_heard_stalls_only_if_frames_wait_for_it() {
         let heard = Liveness::UNUSED.on_progress(at(1000)).on_heard(at(3000));
-        assert_eq!(check(heard.on_answer(), 3048, true), Err(Departure::Stalled));
+        assert_eq!(check(heard.on_answer(at(2000)), 3048, true), Err(Departure::Stalled));
         assert_eq!(check(heard, 3048, true), Err(Departure::Unheard));
         assert_eq!(check(heard, 3048, false), Ok(Alive { sends_ping: false, check_at: at(3512) }));
     }

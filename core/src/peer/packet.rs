@@ -72,7 +72,7 @@ pub(super) struct Ack<'d> {
     header: &'d Header,
     /// The frames that are held beyond the next expected one.
     pub(super) ranges: &'d [Range],
-    /// It has all the ranges that it may, and so says nothing of the frames beyond them.
+    /// It may have been cut short, and so says nothing of the frames beyond them.
     pub(super) is_full: bool,
 }
 
@@ -146,11 +146,11 @@ impl<'d> Routed<'d> {
     pub(super) fn ack(&self, slot: &PeerSlot) -> Result<Ack<'d>, Discard> {
         let header = self.header;
         let ranges = if header.kind == Kind::ACK { elements(self.body) } else { &[] };
-        let is_full = ranges.len() >= MAX_RANGES && ranges.len() >= slot.max_ranges();
-        if self.size() > slot.session.mtu.into() || (is_full && ranges.len() > slot.max_ranges()) {
+        let most = if ranges.len() > MAX_RANGES { slot.max_ranges() } else { MAX_RANGES };
+        if self.size() > slot.session.mtu.into() || ranges.len() > most {
             return Err(Discard::Malformed);
         }
-        Ok(Ack { header, ranges, is_full })
+        Ok(Ack { header, ranges, is_full: ranges.len() == most })
     }
 
     /// The bytes that it took on the wire.

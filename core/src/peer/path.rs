@@ -177,8 +177,7 @@ impl Path {
             self.pto_count = 0;
         }
         if let Some(sample) = findings.sample {
-            let is_first = self.congestion.least_round_trip().is_none();
-            self.rtt = if is_first { Rtt::from_first(sample) } else { self.rtt.on_sample(sample) };
+            self.on_sample(sample);
         }
         if findings.spurious > 0 {
             self.reordering = self.reordering.on_spurious_loss();
@@ -203,6 +202,30 @@ impl Path {
             next_packet: self.next_packet,
         };
         self.congestion = self.congestion.on_feedback(&feedback, &self.rtt, timing);
+    }
+
+    /// Takes the round trip of a `PING`. Frames that are resent before their acknowledgements come
+    /// give none.
+    pub(super) fn on_ping(&mut self, sample: Ticks) {
+        self.on_sample(sample);
+        self.congestion = self.congestion.on_ping(sample);
+    }
+
+    #[inline]
+    fn on_sample(&mut self, sample: Ticks) {
+        let is_first = self.congestion.least_round_trip().is_none();
+        self.rtt = if is_first { Rtt::from_first(sample) } else { self.rtt.on_sample(sample) };
+    }
+
+    /// A small packet has crossed both ways, while a frame of `stuck` bytes has not.
+    pub(super) fn on_stuck_frame(&mut self, stuck: u16, agreed_mtu: u16, now: Instant) {
+        let before = self.mtu.size();
+        self.mtu = self.mtu.on_stuck_frame(stuck, agreed_mtu, now);
+        if self.mtu.size() < before {
+            // The new size is judged only by timeouts of its own.
+            self.pto_count = 0;
+            self.congestion = self.congestion.on_smaller_mtu(self.next_packet);
+        }
     }
 
     /// Whether a frame that has been sent again is acknowledged for an earlier copy. It is if the peer
@@ -248,7 +271,7 @@ impl Path {
         }
         // The cap must not undercut the path itself. It ignores the smoothed time, which one pause
         // of this host can raise so far that no resend would come before the peer is lost.
-        let path = self.congestion.least_round_trip().map_or(Ticks::ZERO, |least| least * 2);
+        let path = self.congestion.standing_round_trip() * 2;
         timeout.min(timing.retry_interval.max(path.min(timing.retry_interval * 8) + timing.slack))
     }
 

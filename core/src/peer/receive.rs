@@ -137,7 +137,12 @@ impl<M: Memory> PeerMut<'_, '_, M> {
     #[inline]
     fn handle_control(&mut self, packet: &Routed<'_>) -> Result<(), Discard> {
         match packet.kind() {
-            Kind::ACK | Kind::PING => Ok(()),
+            Kind::ACK => Ok(()),
+            Kind::PING => {
+                self.slot.receiver.on_ping();
+                self.mark_ready();
+                Ok(())
+            }
             Kind::PONG => {
                 self.handle_pong(packet);
                 Ok(())
@@ -150,23 +155,28 @@ impl<M: Memory> PeerMut<'_, '_, M> {
     #[cold]
     fn handle_pong(&mut self, packet: &Routed<'_>) {
         let (slot, now) = (&mut *self.slot, self.context.now());
-        slot.liveness = slot.liveness.on_answer();
         let discovers_mtu = self.context.config().adaptive().mtu_discovery;
         if discovers_mtu && let Some(size) = packet.probed_size() {
             slot.path.mtu = slot.path.mtu.on_answer(size, now);
             return self.probe_mtu();
         }
+        let round_trip = Ticks::of(now - packet.ping_time());
+        slot.liveness = slot.liveness.on_answer(packet.ping_time());
+        if slot.path.pto_count >= 2 {
+            slot.path.on_ping(round_trip.max(Ticks(1)));
+        }
         if slot.liveness.awaits_pong() {
-            slot.liveness = slot.liveness.on_pong(Ticks::of(now - packet.ping_time()));
+            slot.liveness = slot.liveness.on_pong(round_trip);
             slot.unreported.pong = true;
             self.common.eventful.push(self.index);
         }
         if discovers_mtu
             && slot.path.pto_count >= 2
+            && slot.liveness.has_been_overtaken(packet.ping_time())
             && let Some(oldest) = slot.recovery.unacked.first()
         {
             let stuck = wire_size(&self.context.pool[oldest]) as u16;
-            slot.path.mtu = slot.path.mtu.on_stuck_frame(stuck, slot.session.mtu, now);
+            slot.path.on_stuck_frame(stuck, slot.session.mtu, now);
             self.probe_mtu();
         }
     }

@@ -220,10 +220,10 @@ impl<M: Memory> PeerMut<'_, '_, M> {
                 self.common.outbox.stage_padded(&builder.mtu_probe(size), size)
             }
             Control::Ack => {
-                self.slot.receiver.on_marks_reported();
+                let most = self.slot.receiver.on_ack_sent(self.slot.max_ranges());
                 let ranges = self.slot.receiver.ranges(&self.context.pool);
                 let header = builder.ack(self.slot.receiver.marks);
-                self.common.outbox.stage_ack(&header, ranges.take(self.slot.max_ranges()))
+                self.common.outbox.stage_ack(&header, ranges.take(most))
             }
         }
     }

@@ -54,7 +54,11 @@ impl<M: Memory> PeerMut<'_, '_, M> {
             self.slot.liveness = self.slot.liveness.on_pause(now - due_at, now);
         }
         let has_unacked = self.slot.recovery.outstanding() > 0;
-        let alive = self.slot.liveness.check(now, has_unacked, &self.common.timing)?;
+        if core::mem::take(&mut self.slot.receiver.has_advanced) {
+            self.slot.liveness = self.slot.liveness.on_new_frames(now, &self.common.timing);
+        }
+        let awaited = has_unacked.then(|| self.slot.path.rtt.probe_timeout());
+        let alive = self.slot.liveness.check(now, awaited, &self.common.timing)?;
         if !alive.sends_ping && !has_unacked && self.slot.phase.is_established() {
             self.slot.liveness = self.slot.liveness.on_calm();
         }

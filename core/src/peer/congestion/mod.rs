@@ -70,7 +70,7 @@ enum Mode {
     Draining,
     /// The delay is not its own. The window grows quickly, until it holds about half of the queue.
     CatchingUp,
-    /// The window grows as Reno's does, whatever the delay.
+    /// The window grows about as CUBIC's does, whatever the delay.
     Competing { rounds: u8 },
 }
 
@@ -133,6 +133,11 @@ impl Congestion {
     #[inline]
     pub(super) fn least_round_trip(&self) -> Option<Ticks> {
         Some(self.rounds.floor()).filter(|&floor| floor != Ticks::MAX)
+    }
+
+    /// The round trip that has lasted for two rounds, which one pause of a host cannot raise.
+    pub(super) fn standing_round_trip(&self) -> Ticks {
+        self.least_round_trip().map_or(Ticks::ZERO, |least| least.max(self.rounds.standing()))
     }
 
     /// No frame that leaves now is likely to be acknowledged sooner than this.
@@ -208,6 +213,17 @@ impl Congestion {
         Self { mode: self.competing(), ..self.cut(share, next_packet) }
     }
 
+    /// What has been lost so far was too large for the path, and no sign of congestion.
+    pub(super) fn on_smaller_mtu(self, next_packet: PacketNumber) -> Self {
+        let window = self.window.max(Self::START.window);
+        Self { window, mode: Mode::SlowStart, blamed: 0, ..self.pause(next_packet) }
+    }
+
+    /// Takes a round trip that was measured without a frame.
+    pub(super) fn on_ping(self, sample: Ticks) -> Self {
+        Self { rounds: self.rounds.on_sample(sample), ..self }
+    }
+
     /// Whether the queue is full enough to be what loses frames.
     fn is_queue_full(&self, rtt: &Rtt) -> bool {
         !self.rounds.has_room() && self.rounds.queueing() > self.noise(rtt)
@@ -232,12 +248,16 @@ impl Congestion {
             _ => self.rounds.floor() + self.target(rtt, timing) + timing.target_delay,
         };
         let is_late = feedback.sample.is_some_and(|sample| sample > limit);
+        let mut steady = self.window.grow_gently(acked);
+        if self.is_competing() {
+            steady = steady.max(self.window.grow_with_time(acked, self.rounds.previous()));
+        }
         match (self.mode, self.empty_rounds) {
             (Mode::Holding | Mode::Draining, _) => self.window,
-            _ if is_late => self.window.grow_gently(acked),
+            _ if is_late => steady,
             (Mode::SlowStart, _) => self.window.grow_by_share(acked, Share::of(1, 1)),
             (Mode::CatchingUp, _) => self.window.grow_by_share(acked, QUARTER),
-            (_, 0) => self.window.grow_gently(acked),
+            (_, 0) => steady,
             // An empty queue means that the link is idle part of the time. The step doubles each
             // round, so that it overshoots by no more than the room that there was.
             (_, rounds) => (self.window.grow_by_frames(acked, 1 << (rounds - 1).min(3)))

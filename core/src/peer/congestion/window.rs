@@ -69,6 +69,15 @@ impl Window {
         self.plus(acked * (FRAME / self.frames().max(1)).min(fiftieth))
     }
 
+    /// Grows by about twice the window's square root in a second, up to an eighth in a round trip.
+    /// Where a round trip is long, Reno's pace would give a queue away to CUBIC (RFC 9438).
+    #[inline]
+    pub(super) fn grow_with_time(self, acked: u32, round_trip: Ticks) -> Self {
+        // Half a second is about 2 to the 23 ticks, and a frame is 2 to the 16 parts.
+        let root = u32::from((self.frames() as u16).isqrt()).max(1);
+        self.plus(acked * (round_trip.0 / 128 / root).min(self.0.min(FRAME) / 8))
+    }
+
     /// The time for each frame, if the window is spread over `span`.
     #[inline]
     pub(super) fn spacing(self, span: Ticks) -> Ticks {
